@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -18,15 +18,24 @@ Weights = dict[str, Tensor]
 class MtlFno:
     """Real-valued leaf tensors under the names that checkpoints use: `shared`, and `own[task]` for each task."""
 
-    def __init__(self, spec: OperatorSpec, tasks: Sequence[str], seed: int, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        spec: OperatorSpec,
+        tasks: Sequence[str],
+        seed: int,
+        device: str = "cpu",
+        gain: float = 1,
+        factor_scale: float = 0.1,
+    ) -> None:
+        """In every form, a mode's matrix starts by scaling a vector's length by about `gain`."""
         generator = torch.Generator().manual_seed(seed)
         self.spec = spec
         self.shared: Weights = {}
         self.own: dict[str, Weights] = {task: {} for task in tasks}
         if spec.sharing != "none":
-            self.shared = _trunk(spec, generator) | (_spatial(spec, generator) if spec.sharing == "all" else {})
+            self.shared = _trunk(spec, generator, gain) | (_spatial(spec, generator) if spec.sharing == "all" else {})
         if spec.sharing != "all":
-            rest = _factors if spec.sharing == "factors" else _trunk
+            rest = partial(_factors, scale=factor_scale) if spec.sharing == "factors" else partial(_trunk, gain=gain)
             self.own = {task: _spatial(spec, generator) | rest(spec, generator) for task in tasks}
         for group in (self.shared, *self.own.values()):
             group.update({name: tensor.to(device).requires_grad_() for name, tensor in group.items()})
@@ -86,7 +95,7 @@ def _uniform(generator: torch.Generator, fan_in: int, *shape: int) -> Tensor:
     return (2 * torch.rand(shape, generator=generator) - 1) * math.sqrt(3 / fan_in)
 
 
-def _trunk(spec: OperatorSpec, generator: torch.Generator) -> Weights:
+def _trunk(spec: OperatorSpec, generator: torch.Generator, gain: float) -> Weights:
     """The lifting, the projection and the full spectral tensors."""
     weights = {}
     for name, sizes in (("lift", (spec.inputs, spec.hidden, spec.width)), ("project", (spec.width, spec.hidden, 1))):
@@ -96,10 +105,10 @@ def _trunk(spec: OperatorSpec, generator: torch.Generator) -> Weights:
     weights["project.1.weight"] *= 0.1  # so that training starts near the mean field, or the prior
     weights["project.1.bias"] *= 0
     modes = spec.layers, spec.modes**2
-    size = 0.2 if spec.form == "nopolar" else 1.0
+    size = gain if spec.form == "nopolar" else 1.0
     weights["k.base"] = size * _uniform(generator, 2 * spec.width, *modes, spec.width, spec.width, 2)
     if spec.form != "nopolar":
-        weights["p.base"] = 0.1 + 0.2 * torch.rand(*modes, spec.width, generator=generator)
+        weights["p.base"] = gain / 2 + gain * torch.rand(*modes, spec.width, generator=generator)
     return weights
 
 
@@ -111,12 +120,12 @@ def _spatial(spec: OperatorSpec, generator: torch.Generator) -> Weights:
     }
 
 
-def _factors(spec: OperatorSpec, generator: torch.Generator) -> Weights:
-    """CP factors of unit size, with small scales: every task starts close to the shared weights."""
+def _factors(spec: OperatorSpec, generator: torch.Generator, scale: float) -> Weights:
+    """CP factors of unit size. With a small `scale`, every task starts near the shared weights."""
     lengths = spec.modes, spec.modes, spec.width, spec.width
     weights = {f"k.{i}": _uniform(generator, 2, spec.layers, spec.rank, n, 2) for i, n in enumerate(lengths)}
-    weights["k.scale"] = torch.full((spec.layers, spec.rank), 0.005)
+    weights["k.scale"] = torch.full((spec.layers, spec.rank), float(scale))
     if spec.form != "nopolar":
         weights |= {f"p.{i}": _uniform(generator, 1, spec.layers, spec.rank, n) for i, n in enumerate(lengths[:3])}
-        weights["p.scale"] = torch.full((spec.layers, spec.rank), 0.005)
+        weights["p.scale"] = torch.full((spec.layers, spec.rank), float(scale))
     return weights

@@ -1,6 +1,6 @@
 """Everything that decides a training run, and the two presets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,6 +16,9 @@ class Settings:
     batch: int  # samples of each task in a step
     learning_rate: float
     holdout: float  # the share of samples kept for validation. With 0, errors are those on the training samples
+    # The starting weights; see docs/model.md. A resumed run replaces them, so its fingerprint, the repr, omits them.
+    spectral_gain: float = field(repr=False)
+    factor_scale: float = field(repr=False)
     aligned: bool = True  # Aligned-MTL on the shared gradients, or their plain mean
     noise: float | None = None  # of every sensor, in its unit. None: the dataset's, else assumed
     min_sensors: int | None = None  # None: half of them
@@ -35,9 +38,25 @@ class Settings:
 
 PRESETS = {
     "flight": Settings(
-        "flight", OperatorSpec(width=16, modes=12, hidden=32, rank=4, inputs=7), 40, 8, learning_rate=5e-3, holdout=0.15
+        "flight",
+        OperatorSpec(width=16, modes=12, hidden=32, rank=4, inputs=7),
+        epochs=40,
+        batch=8,
+        learning_rate=5e-3,
+        holdout=0.15,
+        spectral_gain=0.2,
+        factor_scale=0.005,
     ),
-    "paper": Settings("paper", OperatorSpec(), 100, 4, learning_rate=1e-3, holdout=0.1),
+    "paper": Settings(
+        "paper",
+        OperatorSpec(),
+        epochs=100,
+        batch=4,
+        learning_rate=1e-3,
+        holdout=0.1,
+        spectral_gain=1,
+        factor_scale=0.1,
+    ),
 }
 
 

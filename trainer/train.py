@@ -57,7 +57,9 @@ def train(
         )
 
     taught = {name: lesson for name, lesson in lessons.items() if isinstance(lesson, WholeField) or lesson.has_room}
-    model = MtlFno(settings.operator, list(taught), settings.seed, device)
+    model = MtlFno(
+        settings.operator, list(taught), settings.seed, device, settings.spectral_gain, settings.factor_scale
+    )
     if start:
         start.apply(model)
     if taught:

@@ -41,6 +41,15 @@ def test_paper_preset_has_the_published_parameter_counts(tasks, changes, expecte
     assert counts.independent_fno_parameters(model.spec) == 1_094_561
 
 
+@pytest.mark.parametrize("gain", [0.2, 1])
+@pytest.mark.parametrize("sharing", ["factors", "all", "none"])
+@pytest.mark.parametrize("form", ["cayley", "nocayley", "nopolar"])
+def test_every_variant_starts_with_the_same_spectral_gain(form, sharing, gain):
+    spec = OperatorSpec(width=16, modes=4, form=form, sharing=sharing)
+    spectral = MtlFno(spec, ["a"], 0, gain=gain, factor_scale=0).weights("a")["spectral"].detach()
+    assert spectral.square().sum(dim=-1).mean().sqrt() == pytest.approx(gain, rel=0.1)
+
+
 def test_composition_follows_equations_6_to_9_term_by_term():
     model = lively()
     p = arrays(model.shared, model.own["a"])
