@@ -26,8 +26,8 @@ def phase(parameters: Mapping[str, Any], form: str, xp: Any) -> Any:
     if form != "cayley":
         return k
     identity = xp.diag(xp.ones_like(k[0, 0, 0].real))
-    skew = (k - k.conj().swapaxes(-1, -2)) / 2
-    return 2 * xp.linalg.inv(identity + skew) - identity  # equal to (I - K)(I + K)^-1
+    twice_skew = k - k.conj().swapaxes(-1, -2)
+    return 4 * xp.linalg.inv(2 * identity + twice_skew) - identity  # equal to (I - K)(I + K)^-1
 
 
 def amplitude(parameters: Mapping[str, Any]) -> Any:

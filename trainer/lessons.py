@@ -54,8 +54,10 @@ def predict(weights: Weights, batch: Batch) -> np.ndarray:
 def backward(model: MtlFno, batches: Mapping[str, Batch], aligned: bool) -> float:
     """Fill the gradients for one batch of each task, and return the loss: the paper's equation 10, per point."""
     shared = [tensor for tensor in model.shared.values() if tensor.requires_grad]
-    total, shared_gradients = 0.0, []
-    for task, batch in batches.items():
+    combine = bool(shared) and len(batches) > 1
+    jacobian = shared[0].new_empty(len(batches), sum(tensor.numel() for tensor in shared)) if combine else None
+    total = 0.0
+    for row, (task, batch) in enumerate(batches.items()):
         # Compose once, then pass the batch through a few samples at a time.
         composed = model.weights(task)
         leaves = {name: tensor.detach().requires_grad_(tensor.requires_grad) for name, tensor in composed.items()}
@@ -67,17 +69,17 @@ def backward(model: MtlFno, batches: Mapping[str, Batch], aligned: bool) -> floa
             total += loss.item()
         trained = [name for name, tensor in composed.items() if tensor.requires_grad]
         torch.autograd.backward([composed[name] for name in trained], [leaves[name].grad for name in trained])
-        if shared and len(batches) > 1:
-            shared_gradients.append(torch.cat([tensor.grad.ravel() for tensor in shared if tensor.grad is not None]))
+        if jacobian is not None:
+            torch.cat([tensor.grad.ravel() for tensor in shared if tensor.grad is not None], out=jacobian[row])
             for tensor in shared:
                 tensor.grad = None
-    if shared_gradients and np.isfinite(total):
-        _share(shared, torch.stack(shared_gradients), aligned)
+    if jacobian is not None and np.isfinite(total):
+        _share(shared, jacobian, aligned)
     return total
 
 
 def _share(shared: list[Tensor], jacobian: Tensor, aligned: bool) -> None:
-    usable = aligned and bool(jacobian.square().sum().isfinite())
+    usable = aligned and bool(jacobian.ravel().dot(jacobian.ravel()).isfinite())
     combined = AlignedMTL()(jacobian) if usable else jacobian.mean(dim=0)
     for tensor, gradient in zip(shared, combined.split([tensor.numel() for tensor in shared]), strict=True):
         tensor.grad = gradient.view_as(tensor)
