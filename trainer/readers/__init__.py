@@ -1,13 +1,13 @@
 """Solver files in, blocks of samples out. One module a format; each imports its library only when it is used."""
 
 import importlib
-import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from runtime.backends.per_task import available_cores
 from trainer.dataset_file import MAX_UNPACKED_BYTES
 from trainer.readers.block import Block, ReadError, Request
 
@@ -34,7 +34,7 @@ def read_files(paths: Sequence[Path], request: Request) -> Iterator[Iterable[Blo
     if not all(_format(path) == "columns" for path in paths):
         yield from (read_file(path, request) for path in paths)
         return
-    workers = min(os.cpu_count() or 1, 4)
+    workers = min(available_cores(), 4)
     with ThreadPoolExecutor(workers) as pool:
         ahead: deque[Future[list[Block]]] = deque()
         for path in paths:

@@ -1,7 +1,6 @@
 """The wedge as a dataset: the conditions that vary, SI units, the sensors, and a run that resumes."""
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from runtime.atomic import atomic_path
+from runtime.backends.per_task import available_cores
 from trainer.cases.wedge.kinetic import GAMMA, Gas, Velocities, solve
 from trainer.cases.wedge.mesh import wedge_mesh
 from trainer.cases.wedge.sweep import OMEGA
@@ -81,7 +81,7 @@ def simulate_wedge(
         return np.load(path)
 
     solved = []
-    with threadpool_limits(1), ThreadPoolExecutor(threads or min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(threads or min(available_cores(), MAX_THREADS)) as pool:
         for fields in pool.map(sample, range(samples)):
             solved.append(fields)
             on_sample(len(solved), samples)
