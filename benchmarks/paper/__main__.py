@@ -13,6 +13,7 @@ import torch
 from benchmarks.paper.plan import CASES, MODELS, SCALES, Run, plan
 from benchmarks.paper.report import write_report
 from benchmarks.paper.runs import Store, perform
+from runtime.backends.per_task import available_cores
 
 
 def main() -> None:
@@ -44,7 +45,7 @@ def main() -> None:
         for case in sorted({run.case for run in missing}):  # here, so that two jobs never simulate the same one
             store.dataset(case, "train", max(run.samples for run in missing))
             store.dataset(case, "test")
-        jobs = options.jobs or (1 if has_gpu else os.cpu_count() or 1)
+        jobs = options.jobs or (1 if has_gpu else available_cores())
         for done, run in enumerate(_perform_all(store, missing, jobs), 1):
             print(f"{done}/{len(missing)} {run.name}", flush=True)
         print(f"Wrote {write_report(store)}")

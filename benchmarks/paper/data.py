@@ -9,10 +9,12 @@ from benchmarks.paper.plan import SIZES, TEST_SAMPLES, Scale
 from mtl_fno.output import progress
 from trainer.cases.cabin import cabin
 from trainer.cases.wedge.samples import discard_kept, simulate_wedge
-from trainer.dataset import Dataset, Geometry
+from trainer.dataset import Dataset, Geometry, TaskData
 from trainer.dataset_file import load_dataset, save_dataset
+from trainer.scaled_task import ASSUMED_NOISE
 
 _SPLITS = {"train": (max(SIZES), 0), "test": (TEST_SAMPLES, 1)}  # samples and seed
+_VARIANCE_FLOOR = 1e-4  # of the largest: no direction is magnified more than 100 times as much as another
 
 
 def load(folder: Path, case: str, split: str, scale: Scale, samples: int | None = None) -> Dataset:
@@ -30,6 +32,19 @@ def load(folder: Path, case: str, split: str, scale: Scale, samples: int | None 
         raise ValueError(f"{path} has {held} samples, and a run needs {samples}. Remove it to have it made again.")
     tasks = {name: replace(task, fields=task.fields[:samples]) for name, task in dataset.tasks.items()}
     return _thinned(Dataset(dataset.geometry, tasks), scale.wedge_stride if case == "wedge" else 1)
+
+
+def decorrelated(dataset: Dataset, training: Dataset) -> Dataset:
+    """The same fields, read by mixtures of the sensors that are uncorrelated over `training` (ZCA whitening)."""
+    tasks = {}
+    for name, task in dataset.tasks.items():
+        seen = training.tasks[name]
+        variances, directions = np.linalg.eigh(np.cov(seen.true_readings().T))
+        mixing = directions / np.sqrt(variances + _VARIANCE_FLOOR * variances.max()) @ directions.T
+        noise = ASSUMED_NOISE * np.sqrt(seen.flat.var(axis=0, dtype=np.float64).mean()) * np.linalg.norm(mixing, axis=0)
+        readings = (task.true_readings() - seen.true_readings().mean(axis=0)) @ mixing
+        tasks[name] = TaskData(task.fields, task.unit, task.sensors, readings, noise=noise)
+    return Dataset(dataset.geometry, tasks)
 
 
 def _thinned(dataset: Dataset, stride: int) -> Dataset:

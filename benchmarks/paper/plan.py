@@ -18,6 +18,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "nopolar": {"form": "nopolar"},
     "nocayley": {"form": "nocayley"},
     "unaligned": {"aligned": False},
+    "decorrelated": {},  # not in the paper: MTL-FNO, given whitened readings
 }
 NETWORKS = ("U-Net", "DeepONet", "Senseiver", "neuraloperator")
 CLOSED_FORM = ("mean field", "PySensors")

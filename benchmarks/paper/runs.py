@@ -1,5 +1,6 @@
 """Doing one run, and keeping what the tables and figures need of it."""
 
+import hashlib
 import json
 import shutil
 import time
@@ -30,7 +31,9 @@ class Store:
         return self.root / f"{self.scale.name}-{self.scale.epochs}-epochs"
 
     def path(self, run: Run) -> Path:
-        return self.folder / "runs" / f"{run.name}.npz"
+        """Named after the settings too, so that a run with other settings is neither reported nor overwritten."""
+        digest = hashlib.sha256(repr((vars(run.settings(self.scale)), self.scale)).encode()).hexdigest()
+        return self.folder / "runs" / f"{run.name}-{digest[:8]}.npz"
 
     def dataset(self, case: str, split: str, samples: int | None = None) -> Dataset:
         return data.load(self.root, case, split, self.scale, samples)
@@ -40,7 +43,9 @@ class Store:
         found = []
         for path in sorted(self.folder.glob("runs/[!.]*.npz")):
             with np.load(path) as stored:
-                found += json.loads(stored["records"].item())
+                records = json.loads(stored["records"].item())
+            if path == self.path(Run(**{key: records[0][key] for key in Run.__annotations__})):
+                found += records
         return found
 
     def example(self, run: Run, task: str) -> np.ndarray:
@@ -53,6 +58,8 @@ def perform(store: Store, run: Run) -> Run:
     """Train, score and store. A killed run goes on from the last epoch that it saved."""
     started = time.process_time()
     train, test = store.dataset(run.case, "train", run.samples), store.dataset(run.case, "test")
+    if run.model == "decorrelated":
+        train, test = data.decorrelated(train, train), data.decorrelated(test, train)
     scratch = store.path(run).with_suffix(".resume")
     scratch.mkdir(parents=True, exist_ok=True)
     records, examples = [], {}

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import runtime
-from benchmarks.paper import baselines, claims
+from benchmarks.paper import baselines, claims, data
 from benchmarks.paper.networks import UNet
 from benchmarks.paper.ours import fit_ours, operator_parameters
 from benchmarks.paper.plan import CASES, SCALES, VARIANTS, Run, Scale, plan
@@ -22,6 +22,7 @@ from runtime.bundle import read_bundle
 from tests.support import ROOT
 from trainer import loop
 from trainer.cases.cabin import cabin
+from trainer.dataset import Dataset, Geometry, TaskData
 
 TINY = Scale("tiny", 6, 1, 16, {"width": 8, "modes": 4, "layers": 2, "hidden": 16}, 4, 16)
 
@@ -45,7 +46,9 @@ def skill(fitted, train, unseen):
     return 1 - np.linalg.norm(fields - unseen.flat) / np.linalg.norm(train.tasks["HSink"].flat.mean(0) - unseen.flat)
 
 
-@pytest.mark.parametrize(("model", "rank"), [*((model, 8) for model in VARIANTS), ("MTL-FNO", 1), ("MTL-FNO", 16)])
+@pytest.mark.parametrize(
+    ("model", "rank"), [*((model, 8) for model in VARIANTS if model != "decorrelated"), ("MTL-FNO", 1), ("MTL-FNO", 16)]
+)
 def test_each_variant_learns_exports_and_runs_through_the_runtime(model, rank, train, unseen, tmp_path):
     fitted = fit_ours(train, settings(model, rank), tmp_path)["HSink"]
     assert skill(fitted, train, unseen) > 0.3
@@ -118,7 +121,7 @@ def test_verdicts_follow_the_ratio_in_every_seed(ratios, parity, verdict):
 
 def test_report_holds_what_was_run_and_says_what_was_not(tmp_path):
     store = Store(tmp_path, replace(TINY, epochs=1))
-    runs = [Run("cabin", model) for model in ("mean field", "MTL-FNO", "nocayley")]
+    runs = [Run("cabin", model) for model in ("mean field", "MTL-FNO", "nocayley", "decorrelated")]
     runs += [Run("cabin", "MTL-FNO", samples=30), Run("cabin", "MTL-FNO", rank=1)]
     assert set(runs) <= set(plan(1))
     for run in runs:
@@ -131,9 +134,34 @@ def test_report_holds_what_was_run_and_says_what_was_not(tmp_path):
         f"| {np.abs(test - train.mean(axis=0)).mean():.3g} |"
         in report.split("| HSink | mean field |")[1].split("\n")[0]
     )
+    assert "| HSink | decorrelated | 1 |" in report
     assert "| as accurate as independent FNOs | cabin | - | not run |" in report
     assert "tiny scale, 1 epochs" in report and "PhySense, quoted only" in report
     assert sorted(path.stem for path in store.folder.glob("*.png")) == [f"figure{n}" for n in (6, 7, 8, 9)]
+
+
+def test_a_run_with_other_settings_is_neither_reported_nor_overwritten(tmp_path):
+    run, before, after = (
+        Run("cabin", "mean field"),
+        Store(tmp_path, TINY),
+        Store(tmp_path, replace(TINY, cabin_nodes=17)),
+    )
+    perform(before, run)
+    kept = before.records()
+    assert len(kept) == 3 and after.folder == before.folder and after.records() == []
+    perform(after, run)
+    assert before.records() == kept != after.records()
+
+
+def test_decorrelation_whitens_the_training_readings_and_learns_nothing_from_the_test_samples():
+    # Two sensors whose sum varies ten times as much as their difference.
+    fields = np.float32(300 + np.random.default_rng(0).standard_normal((60, 2)) @ [[10, 10], [1, -1]])[:, None]
+    whole, part = (
+        Dataset(Geometry((2, 2)), {"T": TaskData(f.repeat(2, 1), sensors=np.arange(2))}) for f in (fields, fields[:5])
+    )
+    readings = data.decorrelated(whole, whole).tasks["T"].true_readings()
+    np.testing.assert_allclose(np.cov(readings.T), np.eye(2), atol=0.02)
+    np.testing.assert_allclose(data.decorrelated(part, whole).tasks["T"].true_readings(), readings[:5])
 
 
 def test_command_keeps_finished_runs(tmp_path):
