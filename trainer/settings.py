@@ -36,6 +36,8 @@ class Settings:
         return self.preset == "flight"
 
 
+SMALL_START: dict[str, Any] = {"spectral_gain": 0.2, "factor_scale": 0.005}
+_NARROW = 16  # channels. With fewer, a large start costs accuracy
 PRESETS = {
     "flight": Settings(
         "flight",
@@ -44,8 +46,7 @@ PRESETS = {
         batch=8,
         learning_rate=5e-3,
         holdout=0.15,
-        spectral_gain=0.2,
-        factor_scale=0.005,
+        **SMALL_START,
     ),
     "paper": Settings(
         "paper",
@@ -71,4 +72,4 @@ def preset(name: str, **changes: Any) -> Settings:
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"--{first['loc'][0]} cannot be {first['input']}. {first['msg']}.") from error
-    return replace(PRESETS[name], operator=operator, **changes)
+    return replace(PRESETS[name], operator=operator, **(SMALL_START if operator.width < _NARROW else {}) | changes)

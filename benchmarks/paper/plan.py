@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from trainer.settings import Settings, preset
+from trainer.settings import SMALL_START, Settings, preset
 
 CASES = {"wedge": ("P", "T", "tau_xx", "tau_xy", "tau_yy"), "cabin": ("ADlet", "DSine", "HSink")}
 SAMPLES, TEST_SAMPLES, RANK = 100, 20, 8
@@ -20,6 +20,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "unaligned": {"aligned": False},
     "decorrelated": {},  # not in the paper: MTL-FNO, given whitened readings
 }
+# MTL-FNO's rivals get the better of two starts: the small one on the cabin, and the preset's on the wedge.
+_RIVALS = ("FNO", "noshare", "nopolar", "nocayley")
 NETWORKS = ("U-Net", "DeepONet", "Senseiver", "neuraloperator")
 CLOSED_FORM = ("mean field", "PySensors")
 MODELS = (*CLOSED_FORM, *VARIANTS, *NETWORKS, "flight")
@@ -66,6 +68,8 @@ class Run:
         if self.model == "flight":
             return preset("flight", seed=self.seed)
         changes = scale.operator | VARIANTS.get(self.model, {})
+        if self.case == "cabin" and self.model in _RIVALS:
+            changes |= SMALL_START
         return preset("paper", epochs=scale.epochs, holdout=0.0, rank=self.rank, seed=self.seed, **changes)
 
 

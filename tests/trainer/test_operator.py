@@ -50,6 +50,19 @@ def test_every_variant_starts_with_the_same_spectral_gain(form, sharing, gain):
     assert spectral.square().sum(dim=-1).mean().sqrt() == pytest.approx(gain, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "gain"),
+    [
+        ("paper", {}, 1),
+        ("paper", {"width": 8}, 0.2),
+        ("paper", {"width": 8, "spectral_gain": 3}, 3),
+        ("flight", {}, 0.2),
+    ],
+)
+def test_training_starts_from_the_gain_that_suits_the_preset_and_width(name, changes, gain):
+    assert preset(name, **changes).spectral_gain == gain
+
+
 def test_composition_follows_equations_6_to_9_term_by_term():
     model = lively()
     p = arrays(model.shared, model.own["a"])
