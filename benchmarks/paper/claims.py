@@ -48,7 +48,8 @@ def _claims(records: pd.DataFrame, case: str) -> Iterator[tuple[str, list[str]]]
     yield f"{SAVINGS[case]:.0%} fewer parameters", [found, "held" if saving >= SAVINGS[case] else "did not hold"]
     ours, fewest = select(records, case, "MTL-FNO"), min(SIZES)
     yield "as accurate as independent FNOs", compare(ours, select(records, case, "FNO"), parity=True)
-    yield "better than the best of the four other networks", compare(ours, _best(records, case, NETWORKS))
+    others = pd.concat([select(records, case, model).rmse for model in NETWORKS], axis=1).dropna()
+    yield "better than the best of the four other networks", compare(ours, others.min(axis=1).to_frame("rmse"))
     parts = {"task weights": "noshare", "the polar form": "nopolar", "Cayley": "nocayley", "Aligned-MTL": "unaligned"}
     for part, model in parts.items():
         yield f"a gain from {part}, over `{model}`", compare(ours, select(records, case, model))

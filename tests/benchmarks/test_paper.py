@@ -119,6 +119,16 @@ def test_verdicts_follow_the_ratio_in_every_seed(ratios, parity, verdict):
     )
 
 
+def test_the_best_of_four_networks_is_judged_only_on_seeds_that_have_all_four():
+    def found(*runs):
+        records = pd.DataFrame([vars(Run("cabin", m, seed=seed)) | {"task": "HSink", "rmse": e} for m, seed, e in runs])
+        return claims.claims(records).split("four other networks | cabin | ")[1].split("\n")[0]
+
+    partial = [("MTL-FNO", 0, 1.0), ("MTL-FNO", 1, 1.0), ("U-Net", 0, 4.0), ("U-Net", 1, 0.1)]
+    assert "not run" in found(*partial)
+    assert "0.50 (1 seed)" in found(*partial, ("DeepONet", 0, 2.0), ("Senseiver", 0, 3.0), ("neuraloperator", 0, 5.0))
+
+
 def test_report_holds_what_was_run_and_says_what_was_not(tmp_path):
     store = Store(tmp_path, replace(TINY, epochs=1))
     runs = [Run("cabin", model) for model in ("mean field", "MTL-FNO", "nocayley", "decorrelated")]
