@@ -48,8 +48,8 @@ def _claims(records: pd.DataFrame, case: str) -> Iterator[tuple[str, list[str]]]
     yield f"{SAVINGS[case]:.0%} fewer parameters", [found, "held" if saving >= SAVINGS[case] else "did not hold"]
     ours, fewest = select(records, case, "MTL-FNO"), min(SIZES)
     yield "as accurate as independent FNOs", compare(ours, select(records, case, "FNO"), parity=True)
-    others = pd.concat([select(records, case, model).rmse for model in NETWORKS], axis=1).dropna()
-    yield "better than the best of the four other networks", compare(ours, others.min(axis=1).to_frame("rmse"))
+    others = _best(records, case, NETWORKS, at_least=len(NETWORKS))
+    yield "better than the best of the four other networks", compare(ours, others)
     parts = {"task weights": "noshare", "the polar form": "nopolar", "Cayley": "nocayley", "Aligned-MTL": "unaligned"}
     for part, model in parts.items():
         yield f"a gain from {part}, over `{model}`", compare(ours, select(records, case, model))
@@ -81,6 +81,7 @@ def _targets(records: pd.DataFrame, case: str) -> Iterator[list[str]]:
         yield row("flight's RMSE over the best network's", task, ratio, 0.5)
 
 
-def _best(records: pd.DataFrame, case: str, models: tuple[str, ...]) -> pd.DataFrame:
-    """The lowest RMSE of any of `models`, by task and seed."""
-    return pd.concat([select(records, case, model)[["rmse"]] for model in models]).groupby(["task", "seed"]).min()
+def _best(records: pd.DataFrame, case: str, models: tuple[str, ...], at_least: int = 1) -> pd.DataFrame:
+    """The lowest RMSE of any of `models`, by task and seed. NaN where fewer than `at_least` of them have run."""
+    runs = pd.concat([select(records, case, model)[["rmse"]] for model in models])
+    return runs.groupby(["task", "seed"]).min(min_count=at_least)
