@@ -50,7 +50,7 @@ class Memory:
             snapshots.scene,
             task.host.name,
             snapshots.regions,
-            task.host.expansion(mean, basis, 0, ROUNDING_OF_ERROR * spec.filter.error_rms / sizes),
+            task.host.expansion(mean.reshape(snapshots.scene.shape), basis, 0, ROUNDING_OF_ERROR * spec.filter.error_rms / sizes),
             _Sigma(task, self.tracker, basis, (arrays["filter.floor"] + 0 * mean).astype(np.float32)),
             self.tracker.parts["residuals"],
             lambda numbers: scales.input_mean + numbers[estimated] * scales.input_spread,

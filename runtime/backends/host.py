@@ -24,8 +24,8 @@ class Host:
     compile: Compiler = staticmethod(interpreted)
 
     def expansion(self, mean: np.ndarray, fields: np.ndarray, first: int, allowed: np.ndarray) -> Expansion:
-        """`allowed` is, for each field, the RMS by which it could be rounded if no other were."""
-        return _Product(mean, fields, first)
+        """`mean` has a field's shape. `allowed` is, for each field, the RMS by which it alone could be rounded."""
+        return _Product(mean.ravel(), fields, first)
 
     def extremes(
         self, groups: list[np.ndarray], reach: float

@@ -68,7 +68,7 @@ def basis_expansion(bundle: Bundle, parts: TaskParts, host: Host, mean: np.ndarr
     tolerance = float(bundle.arrays_of(parts.spec).get("known.tolerance", 0)) * (bundle.manifest.trained_in > 1)
     budget = min(ROUNDING_OF_ERROR * parts.spec.error_rms, _OF_TOLERANCE * tolerance)
     fields, count = parts.basis.fields.reshape(parts.spec.basis_size, parts.spec.output_size), len(parts.readings.mean)
-    return host.expansion(mean.reshape(-1), fields, count, budget / coefficient_sizes(parts))
+    return host.expansion(mean.reshape(bundle.manifest.shape), fields, count, budget / coefficient_sizes(parts))
 
 
 def coefficient_sizes(parts: TaskParts) -> np.ndarray:

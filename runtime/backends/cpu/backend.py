@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runtime.backends.cpu.expansion import TILE
 from runtime.backends.cpu.host import CompiledHost
+from runtime.backends.cpu.language import LANES
 from runtime.backends.fallback import forecaster_sessions
 from runtime.backends.per_task import (
     PerTaskBackend,
@@ -68,7 +68,7 @@ class _WithOperator:
         self._channels = None
         if maps.basis is not None:
             allowed = _CHANNEL_ROUNDING * (bundle.manifest.trained_in > 1) / coefficient_sizes(parts)
-            zeros = np.zeros(self._middle.stop - pixels, np.float32)
+            zeros = np.zeros(self._middle.stop - pixels, np.float32).reshape(-1, maps.shape[1])
             self._channels = host.expansion(zeros, maps.basis, task.input_size - task.basis_size, allowed)
         self._blends = [(host.blend(*plan), plan[0].shape[1] * plan[3]) for plan in _interpolations(maps)]
         if (self._blends[-1][1] if self._blends else pixels) != task.output_size:
@@ -83,11 +83,11 @@ class _WithOperator:
         if self._channels:
             self._channels.expand(features, channels[self._middle])
         output = self._operator.run(self._weights, channels)
-        correction = np.zeros(len(output) + TILE, np.float32)  # the kernels read and write whole vectors
+        correction = np.zeros(len(output) + LANES, np.float32)  # the kernels read and write whole vectors
         with np.errstate(all="ignore"):  # a field that is not finite becomes a status, further up
-            np.multiply(output, self._gain, out=correction[:-TILE])
+            np.multiply(output, self._gain, out=correction[:-LANES])
         for blend, size in self._blends:
-            blend(wider := np.empty(size + TILE, np.float32), correction)
+            blend(wider := np.empty(size + LANES, np.float32), correction)
             correction = wider
         self._basis.expand(features, field := np.empty(self._task.output_size, np.float32), correction)
         return field

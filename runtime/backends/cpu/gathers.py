@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from runtime.backends.cpu.builtins import Builtin, is_above
-from runtime.backends.cpu.language import DOUBLE, FLOAT, INT, LANES, Function, Int, View
+from runtime.backends.cpu.language import DOUBLE, FLOAT, LANES, Int
 
 
 def write_blend(module: ir.Module) -> None:
@@ -21,14 +21,14 @@ def write_blend(module: ir.Module) -> None:
         with rows, f.loop(count) as i, f.loop(width, LANES) as column:
 
             def add_row(j: Int, sums: list[Any]) -> list[Any]:
-                row = source.shifted(_index(f, taps, i * each + j) * width + column)
+                row = source.shifted(taps.integer(i * each + j) * width + column)
                 return [f.fma(shares.shifted(i * each + j).broadcast(), row.load(), sums[0])]
 
             out.shifted(i * width + column).store(*f.fold(each, [f.splat(0)], add_row))
         with numbers, f.loop(count) as i:
 
             def add(j: Int, sums: list[Any]) -> list[Any]:
-                pair = shares.shifted(i * each + j), source.shifted(_index(f, taps, i * each + j))
+                pair = shares.shifted(i * each + j), source.shifted(taps.integer(i * each + j))
                 return [b.fadd(sums[0], b.fmul(*(b.load(view.pointer, typ=FLOAT) for view in pair)))]
 
             out.shifted(i).store(*f.fold(each, [FLOAT(0)], add))
@@ -52,7 +52,7 @@ def write_extremes(module: ir.Module) -> None:
         start = starts.word(group)
 
         def step(i: Int, s: list[Any]) -> list[Any]:
-            point = _index(f, points, start + i)
+            point = points.integer(start + i)
             value, width = (b.fpext(b.load(a.shifted(point).pointer, typ=FLOAT), DOUBLE) for a in (field, sigma))
             low, high = b.fsub(value, b.fmul(reach, width)), b.fadd(value, b.fmul(reach, width))
             return [
@@ -67,7 +67,3 @@ def write_extremes(module: ir.Module) -> None:
         for row, value in enumerate(f.fold(starts.word(group + 1) - start, first, step)):
             out.set_word(count * row + group, value)
     f.give(ir.IntType(1)(1))
-
-
-def _index(f: Function, indices: View, place: Int) -> Int:
-    return Int(f, f.ir.sext(f.ir.load(indices.shifted(place).pointer, typ=ir.IntType(32)), INT))

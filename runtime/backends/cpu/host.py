@@ -18,6 +18,7 @@ from runtime.backends.cpu.expansion import PackedBasis, write_expansion
 from runtime.backends.cpu.gathers import write_blend, write_extremes
 from runtime.backends.cpu.jobs import WorkerPool
 from runtime.backends.cpu.language import host_processor, loaded, machine_code
+from runtime.backends.cpu.packing import pack
 from runtime.backends.cpu.tape import assemble, write_interpreter
 from runtime.backends.host import Host
 from runtime.bundle.archive import read_archive, write_archive
@@ -64,9 +65,8 @@ class CompiledHost(Host):
         return self._bind["replay"](*assemble(formula, shapes))
 
     def expansion(self, mean: np.ndarray, fields: np.ndarray, first: int, allowed: np.ndarray) -> PackedBasis:
-        return PackedBasis(
-            self._bind["expand"], self._pool, mean, fields.reshape(len(allowed), len(mean)), first, allowed
-        )
+        packing = pack(mean.ravel(), fields.reshape(len(allowed), mean.size), allowed, mean.shape[-1])
+        return PackedBasis(self._bind["expand"], self._pool, packing, mean.size, range(first, first + len(allowed)))
 
     def extremes(self, groups: list[np.ndarray], reach: float) -> Routine:
         starts = np.cumsum([0, *map(len, groups)], dtype=np.int64)

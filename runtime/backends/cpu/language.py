@@ -98,8 +98,12 @@ class View:
     def store(self, value: Any) -> None:
         self.code.ir.store(value, self.pointer, align=4)
 
-    def prefetch(self) -> None:
-        self.code.external("llvm.prefetch.p0", ir.VoidType(), self.pointer, _LANE(0), _LANE(3), _LANE(1))
+    def prefetch(self, writing: bool = False) -> None:
+        self.code.external("llvm.prefetch.p0", ir.VoidType(), self.pointer, _LANE(int(writing)), _LANE(3), _LANE(1))
+
+    def integer(self, index: Index) -> Int:
+        """The same memory as int32."""
+        return Int(self.code, self.code.ir.sext(self.code.ir.load(self.shifted(index).pointer, typ=_LANE), INT))
 
     # The same memory as 64-bit words, each as wide as two floats.
 
@@ -171,6 +175,17 @@ class Function:
                 phi.add_incoming(result, self.ir.block)
         return results
 
+    def unless_zero(self, count: Int, first: Sequence[Any], body: Callable[[], Sequence[Any]]) -> list[Any]:
+        """The values that `body` gives, or `first` if `count` is zero."""
+        before = self.ir.block
+        with self.ir.if_then(self.ir.icmp_signed("!=", count.value, INT(0))):
+            results, after = body(), self.ir.block
+        merged = [self.ir.phi(start.type) for start in first]
+        for phi, start, result in zip(merged, first, results, strict=True):
+            phi.add_incoming(start, before)
+            phi.add_incoming(result, after)
+        return merged
+
     def external(self, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
         """Call an LLVM intrinsic or a C library function."""
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -179,6 +194,9 @@ class Function:
 
     def fma(self, a: Any, b: Any, c: Any) -> Any:
         return self.external(f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
+
+    def lanes(self, vector: Any, picked: Sequence[int]) -> Any:
+        return self.ir.shuffle_vector(vector, vector, ir.VectorType(_LANE, len(picked))(list(picked)))
 
     def splat(self, number: float) -> Any:
         return VECTOR([FLOAT(float(number))] * LANES)
