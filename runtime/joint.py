@@ -14,6 +14,7 @@ from runtime.bundle.manifest import CompanionSpec
 from runtime.ordering import Readings
 from runtime.result import Result
 from runtime.shared_sensors import SharedSensors
+from runtime.source import Source
 from runtime.task import Task
 from sensors.layout import SensorIdentity
 from sensors.screening.verdict import Verdict
@@ -42,8 +43,7 @@ class Companion:
         self.task.source = replace(self.task.source, scene=task.source.scene, residuals=slice(first, first + count))
 
     def screen(self, readings: np.ndarray, left_out: Mapping[int, str]) -> tuple[np.ndarray, Verdict]:
-        numbers = np.empty(self.task.screen.size)
-        if not left_out and self.task.screen.routine(numbers, readings):
+        if not left_out and (numbers := self.task.attempt(readings)) is not None:
             return numbers, Verdict()
         return _screened(self.task, readings, left_out)
 
@@ -89,7 +89,7 @@ class Informed:
         numbers, verdict = self.companion.screen(wide, left_out)
         task.shared.report(task.spec.name, readings, verdict.condemned)
         result, model = self.companion.result(wide, numbers, verdict), self.companion.task.parts.readings
-        vars(result)["inputs"] = used = inputs.copy()
+        result.inputs = used = inputs.copy()
         for index in verdict.reasons.keys() - range(count):
             used[self._columns[index - count]] = model.mean[index] + numbers[index] * model.spread[index]
         if rejected := sorted(self._columns[index - count] for index in verdict.condemned if index >= count):
@@ -109,10 +109,13 @@ class Joint:
         for name, informed in self._informed.items():
             tasks[name].informed = informed
 
+    @property
+    def sources(self) -> list[Source]:
+        return [
+            each.task.source for each in (*self.companions.values(), *(i.companion for i in self._informed.values()))
+        ]
+
     def release(self) -> None:
-        """Let go of the weights. Results stay whole."""
-        for companion in (*self.companions.values(), *(each.companion for each in self._informed.values())):
-            companion.task.source.detach_results()
         for name in self._informed:
             self._tasks[name].informed = None
         self.companions, self._informed = {}, {}
@@ -152,7 +155,7 @@ class Joint:
         self, sensors: Mapping[str, Readings]
     ) -> tuple[dict[str, np.ndarray], dict[SensorIdentity, float], dict[SensorIdentity, str]]:
         """Each task's readings, with a shared sensor's filled in; all of them by sensor; and the disabled sensors."""
-        readings = {name: self._tasks[name].parse(given) for name, given in sensors.items()}
+        readings = {name: self._tasks[name].parse(given).copy() for name, given in sensors.items()}
         pool: dict[SensorIdentity, float] = {}
         for name, values in readings.items():
             for sensor, value in zip(self._tasks[name].spec.layout.sensors, values.tolist(), strict=True):

@@ -33,6 +33,8 @@ class Memory:
         assert spec.filter
         self.step_s, self.tracker = spec.filter.step_s, tracker_of(spec, arrays, task.host.compile)
         self.snapshot_share = spec.filter.snapshot_share
+        if isinstance(self.tracker, Filter):  # no other has settled gains
+            self.attempt = task.host.attempt(self.tracker.routine, self.tracker.routine_shapes)
         basis, scales, estimated = (
             arrays["filter.basis"].reshape(-1, spec.output_size),
             self.tracker.scales,
@@ -50,7 +52,9 @@ class Memory:
             snapshots.scene,
             task.host.name,
             snapshots.regions,
-            task.host.expansion(mean.reshape(snapshots.scene.shape), basis, 0, ROUNDING_OF_ERROR * spec.filter.error_rms / sizes),
+            task.host.expansion(
+                mean.reshape(snapshots.scene.shape), basis, 0, ROUNDING_OF_ERROR * spec.filter.error_rms / sizes
+            ),
             _Sigma(task, self.tracker, basis, (arrays["filter.floor"] + 0 * mean).astype(np.float32)),
             self.tracker.parts["residuals"],
             lambda numbers: scales.input_mean + numbers[estimated] * scales.input_spread,

@@ -18,6 +18,7 @@ from runtime.memory import Memory
 from runtime.ordering import Ordering, Readings
 from runtime.result import Result
 from runtime.shared_sensors import SharedSensors
+from runtime.source import detach_results
 from runtime.stream import Stream
 from runtime.task import Task
 from sensors.errors import InputError
@@ -206,7 +207,7 @@ def _release(joint: Joint, tasks: dict[str, Task], memories: dict[str, Memory], 
     """When a model is closed or dropped."""
     for stream in list(streams):
         stream.close()
+    detach_results([*joint.sources, *(each.source for loaded in (tasks, memories) for each in loaded.values())])
     joint.release()
-    for loaded in (tasks, memories):
-        while loaded:
-            loaded.popitem()[1].source.detach_results()
+    tasks.clear()
+    memories.clear()

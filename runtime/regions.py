@@ -74,8 +74,8 @@ class Summary(Mapping[str, Region]):
 class RegionMap:
     """The regions and limits of one task. It holds no view of the bundle."""
 
-    def __init__(self, points: Mapping[str, np.ndarray], limits: Mapping[str, Limits], host: Host) -> None:
-        """`points` has each region's indices within the task's domain, perhaps none."""
+    def __init__(self, points: Mapping[str, np.ndarray], size: int, limits: Mapping[str, Limits], host: Host) -> None:
+        """`points` has each region's indices among `size` and within the task's domain, perhaps none."""
         filled = {name: indices for name, indices in points.items() if len(indices)}
         self._columns = dict.fromkeys(points) | {name: i for i, name in enumerate(filled)}
         self.limited = {name: i for i, name in enumerate(filled) if name in limits}
@@ -84,15 +84,17 @@ class RegionMap:
         if filled:
             low, high = np.array([limits.get(name, Limits()).bounds for name in filled]).T
             counts = np.array([len(indices) for indices in filled.values()])
-            self._extremes = host.extremes(list(filled.values()), ALARM_SIGMAS)
-            self._figures = host.compile(partial(_figures, counts, low, high), [(5, len(filled))])
+            self._extremes = host.extremes(list(filled.values()), size, ALARM_SIGMAS)
+            formula, shapes = partial(_figures, counts, low, high), [(self._size,)]
+            self._if_calm, self._figures = host.attempt(formula, shapes), host.compile(formula, shapes)
 
     def summary(self, field: np.ndarray, sigma: np.ndarray) -> Summary:
-        """From a flat field and its sigma, of which only the regions' points are read."""
-        table, calm = np.empty(self._size), True
-        if self._size:
-            self._extremes(extremes := np.empty((5, self._size // 5)), field, sigma)
-            calm = self._figures(table, extremes)
+        """From a field and its sigma, of which only the regions' points are read."""
+        if not self._size:
+            return Summary(self._columns, self.limited, self.points, True)
+        table, calm = self._if_calm(extremes := self._extremes(field, sigma)), True
+        if table is None:
+            calm = self._figures(table := np.empty(self._size), extremes)
         return Summary(self._columns, self.limited, table, calm)
 
     def unknown(self) -> Summary:
@@ -100,7 +102,7 @@ class RegionMap:
 
 
 def _figures(counts: np.ndarray, low: np.ndarray, high: np.ndarray, extremes: Any) -> tuple[Any, Any]:
-    lowest, highest, total, floor, ceiling = (extremes[row] for row in range(5))
+    lowest, highest, total, floor, ceiling = (extremes.reshape(5, -1)[row] for row in range(5))
     margin = np.minimum(high - highest, lowest - low)
     reach = np.where(
         np.isfinite(low) | np.isfinite(high), margin - np.minimum(high - ceiling, floor - low), ceiling - highest

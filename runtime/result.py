@@ -28,7 +28,10 @@ class _lazy(Generic[_T]):
         self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
     def __get__(self, result: Any, kind: Any = None) -> _T:
-        return self if result is None else result.__dict__.setdefault(self._name, self._compute(result))  # type: ignore[return-value]
+        if result is None:
+            return self  # type: ignore[return-value]
+        setattr(result, self._name, value := self._compute(result))
+        return value
 
 
 class Result:
@@ -46,11 +49,18 @@ class Result:
 
     def __init__(self, source: "Source", numbers: np.ndarray) -> None:
         self.source, self.numbers = source, numbers
+        self.known_field: np.ndarray | None = None
 
-    @_lazy
+    @property
     def field(self) -> np.ndarray:
         """Float32, in the task's unit, shaped like one dataset sample; NaN outside the domain."""
-        return self.source.field(self.numbers)
+        if (field := self.known_field) is None:
+            field = self.known_field = self.source.field(self.numbers)
+        return field
+
+    @field.setter
+    def field(self, field: np.ndarray) -> None:
+        self.known_field = field
 
     @_lazy
     def sigma(self) -> np.ndarray:
@@ -130,14 +140,11 @@ class Result:
         self.__dict__ = self.__getstate__() | {"scene": scene}
 
     def __getstate__(self) -> dict[str, Any]:
-        parts = {
-            name: getattr(self, name)
-            for name in ("field", "sigma", "residuals", "inputs", "regions", "backend", "scene")
-        }
+        parts = {name: getattr(self, name) for name in ("sigma", "residuals", "inputs", "regions", "backend", "scene")}
         return (
             {key: value for key, value in vars(self).items() if key not in ("source", "uncertainty")}
             | parts
-            | {"shared_sigma": self.sigma.ravel()}
+            | {"shared_sigma": self.sigma.ravel(), "known_field": self.field}
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What results of one kind draw on: it turns a call's numbers into a field, a sigma and a summary, on demand."""
 
-import weakref
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,19 +30,18 @@ class Source:
     offset: np.ndarray | None  # float64, added last: the mean field, where float32 would lose a small ripple on it
 
     def __post_init__(self) -> None:
-        self._shape, self._room = self.scene.shape, 64
+        self.field: Callable[[np.ndarray], np.ndarray]  # from the numbers, where there is an expansion
+        self._shape = self.scene.shape
         self._regions_are_most = self.offset is not None or 2 * len(self.regions.points) > self.scene.spec.output_size
-        self._results: list[weakref.ref[Result]] = []
         if self.expansion:
             self._expand, self._expand_regions = self.expansion.expand, self.expansion.only_at(self.regions.points)
+            expand, offset = self._expand, None if self.offset is None else self.offset.reshape(self._shape)
+            self.field = expand if offset is None else lambda numbers: expand(numbers) + offset
 
     def result(self, numbers: np.ndarray, verdict: Verdict | None = None) -> Result:
         result = Result(self, numbers)
         if verdict:
             result.verdict, result.status = verdict, verdict.status
-        self._results.append(weakref.ref(result))
-        if len(self._results) > self._room:
-            self._forget_the_dead()
         return result
 
     def finished(
@@ -54,12 +53,8 @@ class Source:
             if verdict.status is not Status.FAILED:
                 verdict = replace(verdict, status=Status.FAILED, note=fault or "the field was not finite")
         result, output = self.result(numbers, verdict), output.reshape(self._shape)
-        vars(result)["field"] = output if self.offset is None else output + self.offset.reshape(self._shape)
+        result.field = output if self.offset is None else output + self.offset.reshape(self._shape)
         return result
-
-    def field(self, numbers: np.ndarray) -> np.ndarray:
-        self._expand(numbers, out := np.empty(self._shape, _FLOAT32))
-        return out if self.offset is None else out + self.offset.reshape(self._shape)
 
     def check_buffer(self, out: Any) -> None:
         dtype = _FLOAT32 if self.offset is None else self.offset.dtype
@@ -68,29 +63,28 @@ class Source:
 
     def deliver(self, result: Result, out: np.ndarray) -> None:
         """Make a buffer that has passed `check_buffer` the result's field."""
-        if "field" in vars(result) or self.offset is not None:
+        if result.known_field is not None or self.offset is not None:
             out[...] = result.field
         else:
             self._expand(result.numbers, out)
-        vars(result)["field"] = out
+        result.field = out
 
     def summary(self, result: Result) -> Summary:
         if result.status is Status.FAILED:
             return self.regions.unknown()
-        if "field" in result.__dict__ or self._regions_are_most:
-            values = result.field
-        else:
-            self._expand_regions(result.numbers, values := np.empty(self._shape, _FLOAT32))
-        return self.regions.summary(values.ravel(), result.shared_sigma)
+        is_whole = self._regions_are_most or result.known_field is not None
+        return self.regions.summary(
+            result.field if is_whole else self._expand_regions(result.numbers), result.shared_sigma
+        )
 
-    def detach_results(self) -> None:
-        """Make the results that callers still hold independent of the bundle."""
-        if results := [result for held in self._results if (result := held()) is not None and "source" in vars(result)]:
-            scene = self.scene.detached()
+
+def detach_results(sources: Iterable[Source]) -> None:
+    """Make the results that callers still hold independent of the bundle. A list of them would slow each call."""
+    held: dict[Source | None, list[Result]] = {source: [] for source in sources}
+    for result in [item for item in gc.get_objects() if type(item) is Result]:
+        held.get(getattr(result, "source", None), []).append(result)
+    for source, results in held.items():
+        if source and results:
+            scene = source.scene.detached()
             for result in results:
                 result.detach(scene)
-
-    def _forget_the_dead(self) -> None:
-        count = len(self._results)  # what another thread appends meanwhile stays
-        self._results[:count] = alive = [held for held in self._results[:count] if held() is not None]
-        self._room = 2 * len(alive) + 64

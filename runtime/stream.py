@@ -2,7 +2,6 @@
 
 import math
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from runtime.result import Result
 from runtime.stream_state import State, read_state, write_state
 from runtime.task import Task
 from sensors.errors import InputError
-from sensors.estimation.tracking import LONGEST_STEP, SAME_PACE, Frame, Track, timing
+from sensors.estimation.tracking import LONGEST_STEP, Frame, Track
 from sensors.screening.verdict import Verdict
 from sensors.screening.watch import Watch
 from sensors.status import Status
@@ -32,7 +31,7 @@ class Stream:
         """`keeps` is the model, which must not be collected while a caller holds this."""
         self._keeps = keeps
         self._task, self._memory, self._parse_inputs, self._lock = task, memory, inputs, new_lock()
-        self._unknown, self._timing = np.full(len(inputs.index), np.nan), (1.0, timing(1.0))
+        self._unknown = np.full(len(inputs.index), np.nan)
         self._is_routine = False  # whether the last frame was all well, on gains that have settled
         self._state = State() if state is None else read_state(state, task.spec, memory)
         self._latch = AlarmLatch(self._state.alarms)
@@ -47,20 +46,20 @@ class Stream:
         with self._lock:
             if (task := self._task) is None:
                 raise InputError("This stream's model was closed. Load the bundle again, and restore the stream.")
-            readings, given = task.parse(sensors), self._unknown if inputs is None else self._parse_inputs(inputs)
-            if type(time) is not float:
-                if not isinstance(time, Real):
-                    raise InputError(f"time is a number of seconds, got {time!r}.")
-                time = float(time)
             if out is not None:
                 task.source.check_buffer(out)
-            result = self._is_routine and self._routine(task, readings, time, given)
-            result = result or self._frame(task, readings, time, given, inputs is not None)
+            given = self._unknown if inputs is None else inputs
+            if not (result := self._routine(task, sensors, time, given)):
+                readings, given = task.parse(sensors), self._parse_inputs(given)
+                if not isinstance(time, Real):
+                    raise InputError(f"time is a number of seconds, got {time!r}.")
+                result = self._routine(task, readings, float(time), given)
+                result = result or self._frame(task, readings, float(time), given, inputs is not None)
             if out is not None:
                 result.source.deliver(result, out)
             if task.spec.limits:
-                summary = result.source.summary(result)
-                result.__dict__.update(regions=summary, alarms=self._latch(summary))
+                result.regions = summary = result.source.summary(result)
+                result.alarms = self._latch(summary)
             return result
 
     def reset(self) -> None:
@@ -81,30 +80,24 @@ class Stream:
         with self._lock:
             self._task, self._memory, self._state = None, None, State()  # type: ignore[assignment]
 
-    def _routine(self, task: Task, readings: np.ndarray, time: float, inputs: np.ndarray) -> Result | None:
+    def _routine(self, task: Task, readings: Readings, time: float, inputs: Readings) -> Result | None:
         """One native call, which also says whether the frame was of the kind that it may take."""
-        state, memory = self._state, self._memory
-        track = state.watch.track
-        assert memory and track
-        pace, gains = (time - state.time) / memory.step_s, track.gains
-        if pace != self._timing[0]:
-            if not abs(pace - gains.setting.pace) <= SAME_PACE * gains.setting.pace:
-                return None
-            self._timing = pace, timing(pace)
-        filter_: Any = memory.tracker  # only a Kalman filter has settled gains
-        numbers = np.empty(filter_.size)
-        if task.disabled or task.shared.findings or not filter_.is_plain(track, pace, inputs):
+        if not self._is_routine or type(time) is not float or task.disabled or task.shared.findings:
             return None
-        if not filter_.step(numbers, track.numbers, readings, inputs, self._timing[1], gains.packed):
+        state, memory, watch = self._state, self._memory, self._state.watch
+        assert memory and watch.track
+        last, gains, _ = watch.track
+        paces = [(time - state.time) / memory.step_s, gains.setting.pace]
+        if (numbers := memory.attempt(last, readings, inputs, paces, gains.packed)) is None:
             return None
-        state.time, state.watch.track, result = time, Track(numbers, gains, True), memory.source.result(numbers)
+        state.time, watch.track, result = time, Track(numbers, gains, True), Result(memory.source, numbers)
         result.uncertainty = gains.uncertainty
         if (sigma := gains.uncertainty.sigma) is not None:
             result.shared_sigma = sigma
         return result
 
     def _frame(self, task: Task, readings: np.ndarray, time: float, inputs: np.ndarray, expects_inputs: bool) -> Result:
-        state, memory, self._is_routine, self._timing = self._state, self._memory, False, (math.nan, self._timing[1])
+        state, memory, self._is_routine = self._state, self._memory, False
         if memory is None:
             return task.snapshot(readings, inputs)
         watch, elapsed = state.watch, time - state.time
@@ -162,7 +155,7 @@ class Stream:
         readings = result.numbers[memory.tracker.parts["readings"]].copy()
         snapshot = task.results([task.screen(readings, result.verdict.reasons.keys())])[0]
         if snapshot.status <= Status.DEGRADED:
-            result.__dict__["field"] = result.field + memory.snapshot_share * (snapshot.field - result.field)
+            result.field = result.field + memory.snapshot_share * (snapshot.field - result.field)
 
     def _add_event(self, task: Task, memory: Memory, watch: Watch, result: Result) -> str:
         """The filter goes on without the sensors that see the event, and what they show beyond it is added."""
@@ -172,8 +165,8 @@ class Stream:
         for load in watch.rejected_inputs.values():
             absorbed[load.sensor] += load.size
         result.event, added = task.events.fit(innovations, used, absorbed)
-        result.__dict__["field"] = result.field + added.reshape(result.field.shape)
-        result.__dict__["shared_sigma"] = np.hypot(result.shared_sigma, 0.4 * np.hypot(added, added.std()))
+        result.field = result.field + added.reshape(result.field.shape)
+        result.shared_sigma = np.hypot(result.shared_sigma, 0.4 * np.hypot(added, added.std()))
         sensors, place = (
             (task.spec.layout.sensors[i].name for i in sorted(watch.event)),
             (f"{x:.4g}" for x in result.event.position),

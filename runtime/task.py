@@ -1,10 +1,10 @@
 """One loaded task: from one snapshot of readings to a result."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from runtime.backends import Backend
+from runtime.backends import Backend, single
 from runtime.backends.host import Host
 from runtime.backends.known_answers import host_answer
 from runtime.backends.per_task import PerTaskBackend, PriorAlone
@@ -25,6 +25,7 @@ from sensors.screening.screen import Screen
 from sensors.screening.verdict import Verdict
 from sensors.status import Status
 
+Call = tuple[np.ndarray, "Verdict | None"]  # its numbers, and its verdict unless all is well
 _HOST_TOLERANCE = 1e-3  # of the spread: BLAS builds differ on the ill-conditioned algebra of exact readings
 _SAFE_FEATURE = 1e30  # over the spread: below it, no field overflows
 
@@ -39,6 +40,7 @@ class Task:
         self.screen = Screen(spec.layout, self.parts.readings, self.parts.prior, host.compile)
         if self.parts.prior.linear.shape != (len(spec.layout.sensors), spec.basis_size):
             raise ValueError("the prior has another size")
+        self.attempt = host.attempt(self.screen.all_well, [self.parts.readings.mean.shape])
         self.parse = Ordering(spec.name, spec.layout.names)
         self.informed: Callable[[np.ndarray, np.ndarray], Result] | None = None  # where inputs help a snapshot
         self.disabled: frozenset[int] = frozenset()
@@ -48,12 +50,13 @@ class Task:
         self.events = LocalEvents(scene, self.arrays.get("places"), inside, self.parts.readings.spread)
         runner = executor.runner(spec) if isinstance(executor, PerTaskBackend) else None
         runner = runner if executor else PriorAlone(bundle, spec, host)
+        self._is_finite, self._safe_feature = host.finite(spec.output_size), _SAFE_FEATURE / spec.spread
         expansion = runner.expansion if isinstance(runner, PriorAlone) else None
         points = {
             name: np.flatnonzero(bundle.arrays[MEMBERS][i] & inside) for i, name in enumerate(bundle.manifest.regions)
         }
         offset, unknown = self.arrays.get("offset"), np.full(len(bundle.manifest.inputs), np.nan)
-        regions = RegionMap(points, spec.limits, host if offset is None else Host())  # kernels take only float32
+        regions = RegionMap(points, spec.output_size, spec.limits, host if offset is None else Host())  # for float32
         sigma = SnapshotSigma(self.parts, self.events)
         self._scale = sigma.scale
         self.source = Source(
@@ -61,10 +64,9 @@ class Task:
         )
 
     def reconstruct(self, sensors: Readings) -> Result:
-        readings, numbers = self.parse(sensors), np.empty(self.screen.size)
-        if self.disabled or self.shared.findings or not self.screen.routine(numbers, readings):
-            return self.results([self.screened(readings)])[0]
-        return self.source.result(numbers) if self.source.expansion else self.results([(numbers, None)])[0]
+        if self.disabled or self.shared.findings or (numbers := self.attempt(sensors)) is None:
+            return self.results([self._judged(sensors, sensors)])[0]
+        return Result(self.source, numbers) if self.source.expansion else self._computed(numbers, None)
 
     def snapshot(self, readings: np.ndarray, inputs: np.ndarray) -> Result:
         """With (m,) inputs, NaN where unknown."""
@@ -73,7 +75,7 @@ class Task:
     def reconstruct_many(self, rows: Iterable[Readings]) -> list[Result]:
         if self.source.expansion:
             return [self.reconstruct(row) for row in rows]
-        return self.results([self.screened(self.parse(row)) for row in rows])
+        return self.results([self._judged(row) for row in rows])
 
     def screened(self, readings: np.ndarray) -> tuple[np.ndarray, Verdict]:
         """The task's own verdict, less any reading that another task has condemned."""
@@ -89,39 +91,32 @@ class Task:
             verdict.doubts |= {index: residuals[index] for index in reasons}
         return numbers, verdict
 
-    def results(self, calls: "list[tuple[np.ndarray, Verdict]] | list[tuple[np.ndarray, None]]") -> list[Result]:
+    def results(self, calls: Sequence[Call]) -> list[Result]:
         """A backend gets all the calls that have not FAILED at once."""
         source, size = self.source, self.spec.input_size
         if source.expansion:  # then only a field that could overflow is computed now
             return [
                 source.result(numbers, verdict)
-                if not verdict
-                or verdict.status < Status.UNFAMILIAR
-                or abs(numbers[:size]).max() * self.spec.spread < _SAFE_FEATURE
+                if not verdict or verdict.status < Status.UNFAMILIAR or abs(numbers[:size]).max() < self._safe_feature
                 else source.finished(numbers, verdict, None)
                 for numbers, verdict in calls
             ]
         assert self._executor
         live = [i for i, (_, verdict) in enumerate(calls) if not verdict or verdict.status is not Status.FAILED]
-        features, outputs, fault = np.array([calls[i][0][:size] for i in live]).clip(-3e38, 3e38), {}, ""
+        if len(calls) == len(live) == 1:
+            return [self._computed(*calls[0])]
+        features, outputs, fault = np.array([calls[i][0][:size] for i in live]), {}, ""
         try:
-            outputs = dict(
-                zip(live, self._executor.run(self.spec, features.astype(np.float32)) if live else [], strict=True)
-            )
+            outputs = dict(zip(live, self._executor.run(self.spec, single(features)) if live else [], strict=True))
         except BackendError as error:
             fault = str(error)
-        results = [source.finished(*call, self._checked(outputs.get(i)), fault) for i, call in enumerate(calls)]
-        if self._scale:
-            for i, output in outputs.items():
-                results[i].field_sample = self._scale.sample(output)
-        return results
+        return [self._finished(*call, outputs.get(i), fault) for i, call in enumerate(calls)]
 
     def self_test(self) -> None:
         """Check the algebra that runs before the backend, in numpy and as the host runs it. That also warms it."""
         readings, expected = self.arrays["known.readings"], self.arrays["known.host"]
-        numbers, size = np.empty(self.screen.size), self.spec.input_size
-        self.screen(readings)
-        self.screen.routine(numbers, self.parse(readings))
+        numbers, size = self.screen(readings)[0], self.spec.input_size
+        numbers = numbers if (quick := self.attempt(readings)) is None else quick
         errors = np.concatenate([host_answer(self.parts, readings) - expected, numbers[:size] - expected[:size]])
         if not np.abs(errors).max() <= _HOST_TOLERANCE:
             raise BackendError(f"The prior of task '{self.spec.name}' fails its self-test. Check the numpy install.")
@@ -133,9 +128,28 @@ class Task:
         with self._lock:
             self.disabled = self.disabled - {int(index)} if enabled else self.disabled | {int(index)}
 
-    def _checked(self, output: np.ndarray | None) -> np.ndarray | None:
-        if output is None or not np.isfinite(output).all():
-            return None
+    def _judged(self, sensors: Readings, tried: object = None) -> Call:
+        """`tried` is what `attempt` has already been given."""
+        readings = self.parse(sensors)
+        if readings is tried or self.disabled or self.shared.findings or (numbers := self.attempt(readings)) is None:
+            return self.screened(readings)
+        return numbers, None
+
+    def _computed(self, numbers: np.ndarray, verdict: Verdict | None) -> Result:
+        assert self._executor
+        try:
+            return self._finished(numbers, verdict, self._executor.run_one(self.spec, numbers))
+        except BackendError as error:
+            return self._finished(numbers, verdict, None, str(error))
+
+    def _finished(
+        self, numbers: np.ndarray, verdict: Verdict | None, output: np.ndarray | None, fault: str = ""
+    ) -> Result:
+        if output is None or not self._is_finite(output):
+            return self.source.finished(numbers, verdict, None, fault)
         if len(self._outside):
             output[self._outside] = np.nan
-        return output
+        result = self.source.finished(numbers, verdict, output)
+        if self._scale:
+            result.field_sample = self._scale.sample(output)
+        return result

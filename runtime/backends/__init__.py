@@ -32,6 +32,9 @@ class Backend(Protocol):
     def run(self, spec: GraphSpec, inputs: np.ndarray) -> list[np.ndarray]:
         """From (rows, input_size) float32 to a new (output_size,) float32 array a row. Safe from any thread."""
 
+    def run_one(self, spec: GraphSpec, numbers: np.ndarray) -> np.ndarray:
+        """As `run`, for one row: the start of a float64 vector."""
+
     def uses_fp16(self, spec: GraphSpec) -> bool:
         """Whether the known answer should be held to the FP16 tolerance."""
 
@@ -39,6 +42,11 @@ class Backend(Protocol):
         """The weights that it computes with, as they are in memory now, as far as it can read them."""
 
     def close(self) -> None: ...
+
+
+def single(features: np.ndarray) -> np.ndarray:
+    """As float32, with no warning of overflow."""
+    return np.minimum(np.maximum(features, -3e38), 3e38).astype(np.float32)
 
 
 def auto_order(bundle: Bundle) -> tuple[str, ...]:

@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from runtime.backends.host import Expansion, Host
+from runtime.backends import single
+from runtime.backends.host import Host
 from runtime.bundle.contents import Bundle
 from runtime.bundle.manifest import GraphSpec, TaskSpec
 from runtime.errors import BackendError
@@ -24,6 +25,7 @@ class Runner(Protocol):
 class PerTaskBackend:
     def __init__(self, bundle: Bundle, runners: Mapping[str, Runner]) -> None:
         self._half, self._runners = bundle.manifest.precision == "fp16", runners
+        self._direct = {key: runner.run_one for key, runner in runners.items() if hasattr(runner, "run_one")}
 
     def runner(self, spec: GraphSpec) -> Runner:
         if not (runner := self._runners.get(spec.key)):
@@ -33,6 +35,11 @@ class PerTaskBackend:
     def run(self, spec: GraphSpec, inputs: np.ndarray) -> list[np.ndarray]:
         return list(map(self.runner(spec).run, inputs))
 
+    def run_one(self, spec: GraphSpec, numbers: np.ndarray) -> np.ndarray:
+        if direct := self._direct.get(spec.key):
+            return direct(numbers)
+        return self.runner(spec).run(single(numbers[: spec.input_size]))
+
     def uses_fp16(self, spec: GraphSpec) -> bool:
         return self._half
 
@@ -41,7 +48,7 @@ class PerTaskBackend:
             yield from runner.weights()
 
     def close(self) -> None:
-        self._runners = {}
+        self._runners, self._direct = {}, {}
 
 
 class PriorAlone:
@@ -50,12 +57,12 @@ class PriorAlone:
     def __init__(self, bundle: Bundle, spec: TaskSpec, host: Host) -> None:
         parts = TaskParts.of(bundle, spec)
         self._outside, self._input_size = parts.basis.outside, spec.input_size
-        self.expansion = basis_expansion(bundle, parts, host, np.where(self._outside, np.nan, parts.basis.mean))
+        mean = np.where(self._outside, np.nan, parts.basis.mean).reshape(bundle.manifest.shape)
+        fields, allowed = parts.basis.fields.reshape(spec.basis_size, mean.size), basis_rounding(bundle, spec)
+        self.expansion = host.expansion(mean, fields, len(parts.readings.mean), allowed / coefficient_sizes(parts))
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
-        self.expansion.expand(
-            inputs.astype(np.float64).reshape(self._input_size), out := np.empty(len(self._outside), np.float32)
-        )
+        out = self.expansion.expand(inputs.astype(np.float64).reshape(self._input_size)).ravel()
         out[self._outside] = 0
         return out
 
@@ -63,12 +70,10 @@ class PriorAlone:
         return self.expansion.arrays
 
 
-def basis_expansion(bundle: Bundle, parts: TaskParts, host: Host, mean: np.ndarray) -> Expansion:
-    """Of a task's features. A model from format 1 is not rounded, so that it gives the fields that it always gave."""
-    tolerance = float(bundle.arrays_of(parts.spec).get("known.tolerance", 0)) * (bundle.manifest.trained_in > 1)
-    budget = min(ROUNDING_OF_ERROR * parts.spec.error_rms, _OF_TOLERANCE * tolerance)
-    fields, count = parts.basis.fields.reshape(parts.spec.basis_size, parts.spec.output_size), len(parts.readings.mean)
-    return host.expansion(mean.reshape(bundle.manifest.shape), fields, count, budget / coefficient_sizes(parts))
+def basis_rounding(bundle: Bundle, spec: TaskSpec) -> float:
+    """The RMS error allowed. A model from format 1 is not rounded, so that it gives the fields that it always gave."""
+    tolerance = float(bundle.arrays_of(spec).get("known.tolerance", 0)) * (bundle.manifest.trained_in > 1)
+    return min(ROUNDING_OF_ERROR * spec.error_rms, _OF_TOLERANCE * tolerance)
 
 
 def coefficient_sizes(parts: TaskParts) -> np.ndarray:

@@ -80,7 +80,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return Value("max", (), [self])
 
     def all(self) -> "Value":
-        return ~(~self).max()
+        return self.sum() == self.size
 
 
 def record(function: Callable[..., Sequence[Any]], shapes: Sequence[Shape]) -> tuple[list[Value], list[Value]]:

@@ -22,8 +22,8 @@ class Filter(Tracker):
         self._places = slices({name: math.prod(shape) for name, shape in self.covariances.shapes.items()})
         self.gains_size = self._places["known"].stop
         shapes = [(self.size,), self.all_sensors.shape, self.all_inputs.shape, timing(1).shape, (self.gains_size,)]
-        # step(numbers, last numbers, readings, inputs, timing, packed gains) returns whether the frame fits the gains.
-        self.step, self._advance = compile_(self._step, shapes), compile_(self._substep, shapes)
+        self._advance, self._finish = compile_(self._substep, shapes), compile_(self._step, shapes)
+        self.routine_shapes = [*shapes[:3], (2,), shapes[4]]
 
     def start(self, inputs: np.ndarray, known: np.ndarray) -> Track:
         """The states of training that go with these inputs."""
@@ -41,21 +41,18 @@ class Filter(Tracker):
 
     def following(self, track: Track, frame: Frame, present: np.ndarray, used: np.ndarray, known: np.ndarray) -> Track:
         last = track.gains.setting.pace
-        same = abs(frame.pace - last) <= SAME_PACE * last and substeps(frame.pace) == substeps(last)
+        same = _is_near(frame.pace, last) and substeps(frame.pace) == substeps(last)
         setting = Setting(
             last if same else rounded_pace(frame.pace), present.tobytes(), used.tobytes(), known.tobytes()
         )
-        gains = self.covariances.following(track.gains, setting, self._wobble(track, frame.pace, frame.inputs, known))
+        wobble, is_notable = self._wobble(track.numbers, frame.pace, frame.inputs, known)
+        gains = self.covariances.following(track.gains, setting, wobble if is_notable else None)
         arguments = np.where(present, frame.readings, np.nan), np.where(known, frame.inputs, np.nan), timing(frame.pace)
         numbers = track.numbers
-        for routine in [self._advance] * (substeps(frame.pace) - 1) + [self.step]:
+        for routine in [self._advance] * (substeps(frame.pace) - 1) + [self._finish]:
             passed = routine(out := np.empty(self.size), numbers, *arguments, gains.packed)
             numbers = out
         return Track(numbers, gains, passed)
-
-    def is_plain(self, track: Track, pace: float, inputs: np.ndarray) -> bool:
-        """Whether one `step` on settled gains is all that a frame at their pace needs."""
-        return pace == 1 or (substeps(pace) == 1 and self._wobble(track, pace, inputs, self.all_inputs) is None)
 
     def limits(self, track: Track) -> np.ndarray:
         return track.gains.packed[self._places["limits"]]
@@ -66,15 +63,25 @@ class Filter(Tracker):
     def unpacked(self, gains: Any) -> dict[str, Any]:
         return {name: gains[self._places[name]].reshape(*shape) for name, shape in self.covariances.shapes.items()}
 
-    def _wobble(self, track: Track, pace: float, inputs: np.ndarray, known: np.ndarray) -> np.ndarray | None:
-        """At another pace than training's, an input that has changed did so at a time that the dynamics do not know."""
-        if abs(pace - 1) <= SAME_PACE:
-            return None
-        change = np.where(known, self.scaled_inputs(inputs)[0] - track.numbers[self.parts["u"]], 0)
-        wobble = abs(change) * (1 - 1 / pace if pace > 1 else 0.5 * (1 - pace))
-        return wobble if wobble.max(initial=0) > _NOTABLE_WOBBLE * (pace < 1) else None
-
     # The rest is straight-line code, which can be recorded.
+
+    def routine(self, last: Any, readings: Any, inputs: Any, paces: Any, gains: Any) -> tuple[Any, Any]:
+        """A frame on settled gains, and whether that is all that it needs. `paces` are its own and theirs."""
+        pace = paces[0]
+        is_plain = _is_near(pace, paces[1]) & (pace < 1.5) & ~self._wobble(last, pace, inputs, self.all_inputs)[1]
+        fits, numbers = self._step(last, readings, inputs, timing(pace, 1), gains)
+        return is_plain & fits, numbers
+
+    def _wobble(self, last: Any, pace: Any, inputs: Any, known: np.ndarray) -> tuple[Any, Any]:
+        """At another pace than training's, an input that has changed did so at a time that the dynamics do not know.
+
+        Gives the (m,) deviation that this adds to the inputs, and whether it matters.
+        """
+        if not len(known):
+            return np.zeros(0), np.False_
+        change = np.where(known, self.scaled_inputs(inputs)[0] - last[self.parts["u"]], 0.0)
+        wobble = abs(change) * np.maximum(1 - 1 / np.maximum(pace, 1.0), 0.5 * (1 - pace))
+        return wobble, ~_is_near(pace, 1.0) & (wobble.max() > _NOTABLE_WOBBLE * np.less(pace, 1.0))
 
     def predicted(self, state: Any, inputs: Any, share: Any, change: Any) -> tuple[Any, Any]:
         """(x, u) after `share` of a step, and which inputs were known."""
@@ -103,3 +110,7 @@ class Filter(Tracker):
         numbers, sizes = self.watched(last, readings, present, g["used"], misses, timing)
         fits = np.concatenate([sizes <= g["limits"], present == g["present"], known == g["known"]]).all()
         return fits & self.is_familiar(state), np.concatenate([state, *numbers])
+
+
+def _is_near(pace: Any, other: Any) -> Any:
+    return np.less_equal(abs(pace - other), SAME_PACE * other)

@@ -114,12 +114,12 @@ def substeps(pace: float) -> int:
     return max(1, round(pace))
 
 
-def timing(pace: float) -> np.ndarray:
-    """The share of a step that each substep takes; then how much each running mean keeps, and takes in."""
+def timing(pace: Any, count: int | None = None) -> np.ndarray:
+    """The share of a step that each of `count` substeps takes; then how much each running mean keeps, and takes in."""
     kept, usual = np.exp(-pace / MEMORIES), np.exp(-1 / MEMORIES)
     # The mean of fewer frames would be noisier than the limits expect.
     taken = np.minimum(1 - kept, np.sqrt((1 - kept**2) * (1 - usual) / (1 + usual)))
-    return np.concatenate([[pace / substeps(pace)], kept, taken])
+    return np.concatenate([np.ones(1) * pace / (count or substeps(pace)), kept, taken])
 
 
 def slices(sizes: Mapping[str, int]) -> dict[str, slice]:

@@ -39,10 +39,8 @@ class Screen:
         self._isolation = Isolation(layout, self.consistency, noise)
         self._manifold = Manifold(prior, noise) if len(prior.centres) else None
         self._estimators: dict[tuple[int, ...], tuple[Guard | None, Routine]] = {}
-        # routine(numbers, readings) is the whole of a call in which all is well. It returns False for any other.
-        self.routine = compile_(
-            _all_well(self.ranges, self.consistency, model, prior, self._estimator(())[0]), [(count,)]
-        )
+        # The whole of a call in which all is well, as a formula of the readings. It is false for any other.
+        self.all_well = _all_well(self.ranges, self.consistency, model, prior, self._estimator(())[0])
 
     def __call__(self, readings: np.ndarray, disabled: Collection[int] = ()) -> tuple[np.ndarray, Verdict]:
         """The numbers and the verdict. `readings` is (n,) float64 in physical units, NaN where missing."""

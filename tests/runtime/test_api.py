@@ -81,7 +81,7 @@ def test_the_paper_preset_screens_too(model):
 
 def test_a_backend_that_fails_in_flight_is_a_status(path):
     model = runtime.load(path, "cpu", default=False)
-    model.bundle.arrays["t0/grid.gain"][0] = np.nan
+    model.bundle.arrays["composed/t0/spectral.0"][0] = np.nan
     assert model.reconstruct("heat", READINGS).status == Status.FAILED
     model.executor.close()
     assert [result.status for result in model.reconstruct_many("cold", [healthy(bumps(), "cold")])] == [Status.FAILED]

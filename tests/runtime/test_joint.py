@@ -79,6 +79,11 @@ def test_a_shared_reading_is_given_once_and_disabled_for_all(model):
     assert np.abs(results["stress"].field - 2 * truth["P"]).max() < 0.2
 
 
+def test_a_callers_readings_are_left_as_they_were(model):
+    given = next(frames())[2] | {"stress": np.full(6, np.nan)}
+    assert model.reconstruct_all(given)["stress"].status is Status.OK and np.isnan(given["stress"]).all()
+
+
 def test_one_task_alone_and_one_with_no_reading(model):
     _, truth, readings = next(frames())
     alone = model.reconstruct_all({"T": readings["T"]})["T"]

@@ -1,4 +1,7 @@
-"""Compiled functions that Python calls as it calls `len`: through ctypes, one call would cost more than its work."""
+"""Compiled functions that Python calls as it calls `len`: through ctypes, one call would cost more than its work.
+
+They also make and read arrays themselves. With cold caches, a call of numpy from Python takes 20 microseconds.
+"""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -8,11 +11,16 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from runtime.backends.cpu.language import INT, POINTER, Function, Index, Int, View, raw
+from runtime.backends.cpu.language import DOUBLE, FLOAT, INT, POINTER, Function, Index, Int, View, raw
 
-_DATA = object.__basicsize__  # numpy's ABI puts the address of an array's data straight after the object's header
+# Words of an object, as the ABIs of Python and numpy fix them. A list's length and a float's value are at _DATA too.
+_TYPE, _DATA, _AXES, _SHAPE, _STRIDES, _DTYPE = 1, 2, 3, 4, 5, 7
+_ITEMS = 3
 _FASTCALL = 0x80
-_PYTHON = ("PyBool_FromLong", "PyEval_SaveThread", "PyEval_RestoreThread")
+_PYTHON = ("PyBool_FromLong", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef", "Py_DecRef")
+_NEW_FROM_DESCR = 94  # its place in numpy's table of functions
+_OBJECTS = {"none": None, "list": list, "float": float, "array": np.ndarray, "f8": np.dtype("f8"), "f4": np.dtype("f4")}
+_C_INT = ir.IntType(32)
 
 
 class _Definition(ctypes.Structure):
@@ -20,15 +28,60 @@ class _Definition(ctypes.Structure):
 
 
 class Builtin(Function):
-    """A function of arrays that returns a truth value. `plan` is an int64 array that it was bound to."""
+    """A function of Python objects. `plan` is an int64 array that it was bound to."""
 
     def __init__(self, module: ir.Module, name: str) -> None:
         super().__init__(module, name, "ppi", POINTER)
-        bound, self._arrays, self.count = self.arguments
-        self.plan = self._data(bound)
+        bound, self._objects, self.count = self.arguments
+        self.plan = self.data(bound)
 
     def array(self, place: Index) -> View:
-        return self._data(self._arrays.address(place))
+        return self.data(self._objects.address(place))
+
+    def data(self, array: View) -> View:
+        return array.address(_DATA)
+
+    def new(self, template: View) -> View:
+        """An array of the same shape and type. Without the memory for it, the function raises."""
+        null, dtype = POINTER(None), self._held(template.address(_DTYPE).pointer)
+        shape = self.ir.trunc(template.word(_AXES).value, _C_INT), template.address(_SHAPE).pointer
+        made = self.external("new_array", POINTER, self._object("array"), dtype, *shape, null, null, _C_INT(0), null)
+        with self.ir.if_then(self.ir.icmp_unsigned("==", made, null), likely=False):
+            self.ir.ret(null)
+        return View(self, made)
+
+    def given_or_new(self, place: int, template: View) -> View:
+        """An optional argument, ready to be returned."""
+        result = self.variable(POINTER(None))
+        with self.ir.if_else(is_above(self.count, place)) as (given, absent):
+            with given:
+                self.ir.store(self._held(self._objects.address(place).pointer), result)
+            with absent:
+                self.ir.store(self.new(template).pointer, result)
+        return View(self, self.ir.load(result))
+
+    def doubles(self, place: Int, count: Int) -> View:
+        """An argument as `count` doubles. Anything unusual makes it give None."""
+        b, given = self.ir, self._objects.address(place)
+        copy = self.stack(2 * (count + 1))
+        result, is_array = self.variable(copy.pointer), self._is(given, _TYPE, "array")
+        with b.if_else(is_array) as (array, other):
+            with array:
+                self._read_array(given, count, copy, result)
+            with other:
+                self.require(self._is(given, _TYPE, "list"))
+                self.require(b.icmp_signed("==", given.word(_DATA).value, count.value))
+                with b.if_then(is_above(count, 0)), self.loop(count) as i:
+                    self.require(self._is(item := given.address(_ITEMS).address(i), _TYPE, "float"))
+                    copy.set_word(i, item.double(_DATA))
+        return View(self, b.load(result))
+
+    def require(self, condition: Any, owned: View | None = None) -> None:
+        """Otherwise drop `owned`, and give None."""
+        with self.ir.if_then(self.ir.not_(condition), likely=False):
+            if owned:
+                self.external("Py_DecRef", ir.VoidType(), owned.pointer)
+            self.ir.ret(self._held(self._object("none")))
 
     def give(self, truth: Any) -> None:
         self.ir.ret(self.external("PyBool_FromLong", POINTER, self.ir.zext(truth, INT)))
@@ -42,23 +95,48 @@ class Builtin(Function):
         with self.ir.if_then(condition):
             self.external("PyEval_RestoreThread", ir.VoidType(), self.ir.load(state))
 
-    def _data(self, array: View) -> View:
-        return array.address(_DATA // 8)
+    def _read_array(self, given: View, count: Int, copy: View, result: Any) -> None:
+        b, is_double = self.ir, self._is(given, _DTYPE, "f8")
+        self.require(b.icmp_signed("==", given.integer(2 * _AXES).value, INT(1)))
+        self.require(b.icmp_signed("==", given.address(_SHAPE).word(0).value, count.value))
+        self.require(b.or_(is_double, self._is(given, _DTYPE, "f4")))
+        self.require(b.icmp_signed("==", given.address(_STRIDES).word(0).value, b.select(is_double, INT(8), INT(4))))
+        b.store(b.select(is_double, self.data(given).pointer, copy.pointer), result)
+        with b.if_then(b.and_(b.not_(is_double), is_above(count, 0))), self.loop(count) as i:
+            copy.set_word(i, b.fpext(b.load(self.data(given).shifted(i).pointer, typ=FLOAT), DOUBLE))
+
+    def _is(self, given: View, word: int, name: str) -> Any:
+        return self.ir.icmp_unsigned("==", given.address(word).pointer, self._object(name))
+
+    def _object(self, name: str) -> Any:
+        module = self.ir.module
+        symbol = module.globals.get(f"python_{name}") or ir.GlobalVariable(module, INT, f"python_{name}")
+        symbol.type = POINTER
+        return symbol
+
+    def _held(self, pointer: Any) -> Any:
+        self.external("Py_IncRef", ir.VoidType(), pointer)
+        return pointer
 
 
 def link_python() -> None:
-    """Call before compiling a module that holds a Builtin. Raises OSError where arrays are laid out otherwise."""
-    probe = np.zeros(1)
-    if (
-        ctypes.sizeof(ctypes.c_void_p) != 8
-        or ctypes.c_void_p.from_address(id(probe) + _DATA).value != probe.ctypes.data
-    ):
-        raise OSError("this Python or numpy lays out its arrays in an unknown way")
+    """Call before loading a module that holds a Builtin. Raises OSError where objects are laid out otherwise."""
+    array, items = np.zeros(3), [0.5]
+    facts = (array, _TYPE, id(np.ndarray)), (array, _DATA, array.ctypes.data), (array, _DTYPE, id(_OBJECTS["f8"]))
+    if object.__basicsize__ != 8 * _DATA or any(_word(id(item), word) != value for item, word, value in facts):
+        raise OSError("this Python or numpy lays out its objects in an unknown way")
+    if _word(id(items), _DATA) != 1 or _word(_word(id(items), _ITEMS), 0) != id(items[0]):
+        raise OSError("this Python lays out its lists in an unknown way")
     for name in _PYTHON:
         binding.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+    for name, item in _OBJECTS.items():
+        binding.add_symbol(f"python_{name}", id(item))
+    opened = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    table = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(np.empty.__self__._ARRAY_API, None)  # type: ignore[attr-defined]
+    binding.add_symbol("new_array", _word(table, _NEW_FROM_DESCR))
 
 
-def binder(engine: binding.ExecutionEngine, name: str) -> Callable[[np.ndarray, object], Callable[..., bool]]:
+def binder(engine: binding.ExecutionEngine, name: str) -> Callable[[np.ndarray, object], Callable[..., Any]]:
     """`bind(plan, keep)` gives a callable, which keeps alive `keep`: the arrays whose addresses the plan holds."""
     definition = _Definition(b"kernel", engine.get_function_address(name), _FASTCALL)
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
@@ -70,3 +148,7 @@ def binder(engine: binding.ExecutionEngine, name: str) -> Callable[[np.ndarray, 
 
 def is_above(a: Int, b: Index) -> Any:
     return a.code.ir.icmp_signed(">", a.value, raw(b))
+
+
+def _word(address: int, index: int) -> int:
+    return ctypes.c_uint64.from_address(address + 8 * index).value

@@ -1,5 +1,6 @@
 """From coefficients to a field, in one pass over a packed basis."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,88 +8,89 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from runtime.backends.cpu.builtins import Builtin, is_above
-from runtime.backends.cpu.jobs import WorkerPool, write_worker
-from runtime.backends.cpu.language import FLOAT, INT, LANES, POINTER, VECTOR, Function, Int, View
-from runtime.backends.cpu.packing import BITS, BLOCK, COUNTS, FIRST_GROUP, FIRST_ROWS, GROUP, HEADER, RUNS, TILE, Packing
+from runtime.backends.cpu.builtins import is_above
+from runtime.backends.cpu.jobs import JOB, Stage, plan_of
+from runtime.backends.cpu.language import FLOAT, INT, LANES, VECTOR, Function, Int, View
+from runtime.backends.cpu.packing import (
+    BITS,
+    BLOCK,
+    COUNTS,
+    FIRST_GROUP,
+    FIRST_ROWS,
+    GROUP,
+    HEADER,
+    RUNS,
+    TILE,
+    Packing,
+)
 
-# The words of a plan. From _ARRAYS on, they are the addresses of a Packing's arrays.
-_POINTS, _FIRST, _COEFFICIENTS, _BLOCKS, _BLOCK_LIST, _ARRAYS = range(6)
+# The words of a table. From _ARRAYS on, they are the addresses of a Packing's arrays.
+_POINTS, _FIRST, _COEFFICIENTS, _BLOCKS, _OUT, _PLUS, _BLOCK_LIST, _ARRAYS = range(8)
 _WORDS = ir.VectorType(ir.IntType(32), LANES)
 _AHEAD = 1024  # floats. The processor's own prefetcher stops at the end of each page
-_SHARED_BYTES = 3 * 2**20  # with less to read and write, waking a thread costs more than it saves
-_QUICK_BYTES = 2**20  # with more, other threads may run meanwhile
-_JOBS = 32
+_THREAD_BYTES = 2**20  # with less to read and write, waking a thread costs more than it saves
+_JOB_BYTES = 2**17
 
 
 class PackedBasis:
-    """`expand(vector, out)` writes mean + vector[first:] @ fields, and adds a third array if given one.
-
-    `vector` is float64 and the others are float32. The third needs LANES floats to spare.
-    """
+    """`expand(vector[, out])` gives mean + vector[first:] @ fields, from float64 to float32."""
 
     def __init__(
         self,
-        bind: Callable[..., Callable[..., bool]],
-        pool: WorkerPool | None,
         packing: Packing,
-        points: int,
+        shape: tuple[int, ...],
         coefficients: range,
+        job: int,
+        bind: Callable[..., Callable[..., np.ndarray]],
+        threads: int,
     ) -> None:
-        self._bind, self._pool, self._facts = bind, pool, (points, coefficients.start, len(coefficients))
-        self.arrays, self._starts = list(packing), packing.headers[:, :RUNS]
-        self.expand = self._routine(np.arange(len(packing.headers)))
+        self._shape, self._job, self._bind, self._threads = shape, job, bind, threads
+        self._facts = math.prod(shape), coefficients.start, len(coefficients)
+        self._packing, self._starts = packing, packing.headers[:, :RUNS]
+        self._all = np.arange(len(self._starts), dtype=np.int32)
+        self._block_bytes = 4 * BLOCK + sum(array.nbytes for array in packing) // len(self._all)
+        self.arrays = [array for array in packing if array.size]
+        self.expand = self._routine(self._all)
 
-    def only_at(self, points: np.ndarray) -> Callable[..., bool]:
+    def only_at(self, points: np.ndarray) -> Callable[..., np.ndarray]:
         """As `expand`, but other points may be left as they were."""
         wanted = np.bincount(points // LANES, minlength=self._facts[0] // LANES + 1)
-        return self._routine(np.flatnonzero(wanted[self._starts // LANES].any(axis=1)))
+        return self._routine(self._all[wanted[self._starts // LANES].any(axis=1)])
 
-    def _routine(self, blocks: np.ndarray) -> Callable[..., bool]:
-        blocks = blocks.astype(np.int32)
-        plan = np.array([*self._facts, len(blocks), *(a.ctypes.data for a in (blocks, *self.arrays))], np.int64)
-        keep, pool = (plan, blocks, self.arrays), self._pool
-        each = 4 * BLOCK + sum(array.nbytes for array in self.arrays) / len(self._starts)
-        if pool is None or len(blocks) * each < _SHARED_BYTES:
-            return self._bind(plan, keep)
+    def stage(self, out: np.ndarray | None = None, plus: np.ndarray | None = None) -> Stage:
+        """Into `out`, or else the call's result. `plus` is added, and needs LANES floats to spare."""
+        return self._stage(self._all, self._threads, out, plus)
 
-        def shared(*arrays: np.ndarray) -> bool:
-            pool.run(np.array([*(a.ctypes.data for a in (plan, *arrays)), 0], np.uint64), (keep, arrays))
-            return True
+    def _routine(self, blocks: np.ndarray) -> Callable[..., np.ndarray]:
+        size = len(blocks) * self._block_bytes // _THREAD_BYTES
+        threads = max(1, min(self._threads, size))
+        return self._bind(*plan_of([self._stage(blocks, threads, None, None)], self._shape, threads, size > 1))
 
-        return shared
+    def _stage(self, blocks: np.ndarray, threads: int, out: np.ndarray | None, plus: np.ndarray | None) -> Stage:
+        arrays = out, plus, blocks, *self._packing
+        table = np.array([*self._facts, len(blocks), *(0 if a is None else a.ctypes.data for a in arrays)], np.int64)
+        jobs = min(len(blocks) * self._block_bytes // _JOB_BYTES + 1, 8 * threads) if threads > 1 else 1
+        return Stage(self._job, table, -(-len(blocks) // jobs), jobs, arrays)
 
 
 def write_expansion(module: ir.Module) -> None:
-    """Add the builtin `expand`, and `work` for a WorkerPool."""
-    blocks = _blocks(module)
-    f = Builtin(module, "expand")
-    plus = View(f, f.ir.select(is_above(f.count, 2), f.array(f.count - 1).pointer, POINTER(None)))
-    vector, out, count = f.array(0), f.array(1), f.plan.word(_BLOCKS)
-    with f.letting_threads_run(is_above(count, _QUICK_BYTES // (4 * BLOCK))):
-        blocks(f.plan, vector, out, plus, 0, count)
-    f.give(ir.IntType(1)(1))
-
-    job = Function(module, "expand_part", "ppii")
-    table, _, _, number = job.arguments
-    count = table.address(0).word(_BLOCKS)
-    start, end = (Int(job, job.ir.sdiv((count * (number + i)).value, INT(_JOBS))) for i in (0, 1))
-    blocks(*(table.address(i) for i in range(4)), start, end)
-    write_worker(module, [(job.end(), 0, _JOBS)])
-
-
-def _blocks(module: ir.Module) -> Function:
-    f = Function(module, "blocks", "ppppii")
-    plan, vector, out, plus, start, end = f.arguments
-    b, points, count, listed = f.ir, plan.word(_POINTS), plan.word(_COEFFICIENTS), plan.address(_BLOCK_LIST)
-    headers, means, groups, *rows = (plan.address(_ARRAYS + i) for i in range(len(Packing._fields)))
+    """Add the job `expand`. Its argument is the count of blocks in a job."""
+    f = Function(module, "expand", JOB)
+    table, _, call, size, job = f.arguments
+    vector, plus, start, end = (
+        call.address(0),
+        table.address(_PLUS),
+        job * size,
+        table.word(_BLOCKS).at_most((job + 1) * size),
+    )
+    out = View(f, f.ir.select(is_above(table.word(_OUT), 0), table.address(_OUT).pointer, call.address(1).pointer))
+    b, points, count, listed = f.ir, table.word(_POINTS), table.word(_COEFFICIENTS), table.address(_BLOCK_LIST)
+    headers, means, groups, *rows = (table.address(_ARRAYS + i) for i in range(len(Packing._fields)))
     weights, spare, in_order = f.stack(count + GROUP), f.stack(BLOCK), f.stack(RUNS)
     in_order.store(ir.VectorType(ir.IntType(32), RUNS)(list(range(0, BLOCK, LANES))))
-    weigh = _weigher(f, vector.shifted(2 * plan.word(_FIRST)), count, groups, weights)
-    with b.if_then(start.below(end)), f.loop(end - start) as i:
-        block, after = listed.integer(start + i), listed.integer((start + i + 1).at_most(end - 1))
-        header, following = headers.shifted(block * HEADER), headers.shifted(after * HEADER)
-        header.shifted(8 * HEADER).prefetch()
+    weigh = _weigher(f, vector.shifted(2 * table.word(_FIRST)), count, groups, weights)
+
+    def write_block(block: Int, header: View, following: View) -> None:
         counts = [header.integer(COUNTS + number) for number in range(len(BITS))]
         firsts = [part.shifted(header.integer(FIRST_ROWS + n) * (BLOCK * BITS[n] // 32)) for n, part in enumerate(rows)]
         weigh(header.integer(FIRST_GROUP), sum(counts[1:], counts[0]))
@@ -114,7 +116,19 @@ def _blocks(module: ir.Module) -> Function:
             point = header.integer(run) + k
             with b.if_then(point.below(points)):
                 out.shifted(point).store(b.load(spare.shifted(run * LANES + k).pointer, typ=FLOAT))
-    return f.end()
+
+    with b.if_then(start.below(end)), f.loop(end - start) as i:
+        block, after = listed.integer(start + i), listed.integer((start + i + 1).at_most(end - 1))
+        header, following = headers.shifted(block * HEADER), headers.shifted(after * HEADER)
+        header.shifted(8 * HEADER).prefetch()
+        words = b.load(header.pointer, typ=ir.VectorType(_WORDS.element, HEADER), align=4)
+        check = f.external(f"llvm.vector.reduce.add.v{HEADER}i32", _WORDS.element, words)
+        with b.if_else(b.icmp_signed("==", check, check.type(0)), likely=True) as (sound, damaged):
+            with sound:
+                write_block(block, header, following)
+            with damaged, f.loop(points) as point:
+                out.shifted(point).store(FLOAT(math.nan))
+    f.end()
 
 
 def _weigher(f: Function, vector: View, count: Int, groups: View, weights: View) -> Callable[[Int, Int], None]:

@@ -1,85 +1,91 @@
-"""The host's work in compiled kernels. They do not depend on the model, so a process compiles them once."""
+"""The host's work in compiled kernels. They do not depend on the model, so a process loads them once."""
 
-import hashlib
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numpy as np
 from llvmlite import ir
 
-from runtime.backends.cache import cache_folder
 from runtime.backends.cpu.builtins import binder, link_python
+from runtime.backends.cpu.code import compiled
 from runtime.backends.cpu.expansion import PackedBasis, write_expansion
-from runtime.backends.cpu.gathers import write_blend, write_extremes
-from runtime.backends.cpu.jobs import WorkerPool
-from runtime.backends.cpu.language import host_processor, loaded, machine_code
+from runtime.backends.cpu.gathers import RUN, runs_of, write_blend, write_extremes, write_finite, write_pick
+from runtime.backends.cpu.jobs import Stage, plan_of, write_runner
+from runtime.backends.cpu.language import LANES
 from runtime.backends.cpu.packing import pack
 from runtime.backends.cpu.tape import assemble, write_interpreter
-from runtime.backends.host import Host
-from runtime.bundle.archive import read_archive, write_archive
-from runtime.errors import BundleError
+from runtime.backends.host import Attempt, Host
 from sensors.routines import Formula, Routine
+
+_BLENDED_AT_ONCE = 8192  # values in a job
 
 
 def host_module() -> ir.Module:
     module = ir.Module()
-    for write in (write_interpreter, write_expansion, write_blend, write_extremes):
+    for write in (
+        write_interpreter,
+        write_runner,
+        write_expansion,
+        write_pick,
+        write_blend,
+        write_finite,
+        write_extremes,
+    ):
         write(module)
     return module
 
 
-def _machine_code() -> bytes:
-    """Kept in the cache folder under a hash of all that it depends on, since compiling is a third of a start."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    key = hashlib.sha256(repr((host_processor(), llvmlite.__version__, sys.version)).encode() + b"".join(sources))
-    path = cache_folder() / f"{key.hexdigest()[:32]}.cpu"
-    with suppress(BundleError, KeyError):
-        return read_archive(path, "cpu kernels", 1).arrays["code"].tobytes()
-    code = machine_code(host_module())
-    with suppress(OSError, ValueError):  # a cache that cannot be written only costs time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_archive(path, "cpu kernels", 1, None, {"code": np.frombuffer(code, np.uint8)})
-    return code
-
-
 @cache
-def _compiled() -> tuple[Any, dict[str, Callable[..., Routine]]]:
+def _compiled() -> tuple[dict[str, int], dict[str, Callable[..., Callable[..., Any]]]]:
     link_python()
-    engine = loaded(_machine_code())
-    return engine, {name: binder(engine, name) for name in ("replay", "expand", "blend", "extremes")}
+    engine = compiled("host", host_module)
+    jobs = {name: engine.get_function_address(name) for name in ("expand", "pick", "blend")}
+    return jobs, {name: binder(engine, name) for name in ("replay", "attempt", "run", "finite", "extremes")}
 
 
 class CompiledHost(Host):
     name = "cpu"
 
     def __init__(self, threads: int) -> None:
-        engine, self._bind = _compiled()
-        self._pool = WorkerPool(engine, threads, lambda: np.empty(0)) if threads > 1 else None
+        (self._jobs, self._bind), self._threads = _compiled(), threads
 
     def compile(self, formula: Formula, shapes: Sequence[tuple[int, ...]]) -> Routine:
         return self._bind["replay"](*assemble(formula, shapes))
 
+    def attempt(self, formula: Formula, shapes: Sequence[tuple[int, ...]]) -> Attempt:
+        return self._bind["attempt"](*assemble(formula, shapes))
+
     def expansion(self, mean: np.ndarray, fields: np.ndarray, first: int, allowed: np.ndarray) -> PackedBasis:
         packing = pack(mean.ravel(), fields.reshape(len(allowed), mean.size), allowed, mean.shape[-1])
-        return PackedBasis(self._bind["expand"], self._pool, packing, mean.size, range(first, first + len(allowed)))
+        coefficients = range(first, first + len(allowed))
+        return PackedBasis(packing, mean.shape, coefficients, self._jobs["expand"], self._bind["run"], self._threads)
 
-    def extremes(self, groups: list[np.ndarray], reach: float) -> Routine:
-        starts = np.cumsum([0, *map(len, groups)], dtype=np.int64)
-        return self._planned(
-            "extremes", [np.concatenate(groups).astype(np.int32), starts, np.array([reach])], len(groups)
+    def finite(self, count: int) -> Callable[[np.ndarray], bool]:
+        return self._bind["finite"](np.array([count], np.int64), None) if count >= LANES else super().finite(count)
+
+    def extremes(self, groups: list[np.ndarray], points: int, reach: float) -> Callable[..., np.ndarray]:
+        if points < RUN:
+            return super().extremes(groups, points, reach)
+        arrays, template = [*runs_of(groups, points), np.array([reach])], np.empty(5 * len(groups))
+        plan = np.array([*(array.ctypes.data for array in arrays), id(template), len(groups)], np.int64)
+        return self._bind["extremes"](plan, (arrays, template))
+
+    def routine(
+        self, stages: Sequence[Stage], shape: tuple[int, ...], threads: int, scratch_floats: int
+    ) -> Callable[..., np.ndarray]:
+        """`routine(vector)` does the stages."""
+        return self._bind["run"](*plan_of(stages, shape, threads, True, scratch_floats))
+
+    def pick(self, out: np.ndarray, places: np.ndarray) -> Stage:
+        """From a call's vector, at int32 places."""
+        table = np.array([out.ctypes.data, places.ctypes.data, places.max()], np.int64)
+        return Stage(self._jobs["pick"], table, len(places), 1, (out, places))
+
+    def blend(self, out: np.ndarray, source: np.ndarray, taps: np.ndarray, shares: np.ndarray, width: int) -> Stage:
+        """Between rows of 1 float, or of at least LANES. `taps` is int32 (rows out, taps), and `shares` float32."""
+        table = np.array(
+            [*(a.ctypes.data for a in (out, source, taps, shares)), *taps.shape, width, taps.max()], np.int64
         )
-
-    def blend(self, taps: np.ndarray, shares: np.ndarray, sources: int, width: int = 1) -> Routine:
-        """`blend(out, source)` interpolates between `sources` rows of `width` floats. `taps` is (taps, rows out)."""
-        if taps.shape != shares.shape or taps.min() < 0 or taps.max() >= sources:
-            raise ValueError("an interpolation reads outside its source")
-        arrays = [np.ascontiguousarray(taps.T, np.int32), np.ascontiguousarray(shares.T, np.float32)]
-        return self._planned("blend", arrays, *arrays[0].shape, width)
-
-    def _planned(self, name: str, arrays: list[np.ndarray], *numbers: int) -> Routine:
-        return self._bind[name](np.array([*(array.ctypes.data for array in arrays), *numbers], np.int64), arrays)
+        rows = max(1, _BLENDED_AT_ONCE // (width if width > 1 else LANES))
+        return Stage(self._jobs["blend"], table, rows, -(-len(taps) // rows), (out, source, taps, shares))

@@ -1,95 +1,173 @@
-"""Sharing stages of numbered jobs between threads, with no Python between one job and the next.
+"""Sharing stages of numbered jobs between threads, with no Python from the first job to the last.
 
 Threads claim jobs in order from one counter, and a job starts once every job of the earlier stages is done. No job
-belongs to one thread, so the caller finishes alone if the helpers are late, and the result never depends on them.
+belongs to one thread, so the caller finishes alone if the helpers are late or busy, and no result depends on them.
+A process has one crew of helpers. They start when first needed, again after a fork, and sleep between calls.
 """
 
-import ctypes
-import os
-import queue
-import threading
-import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 
-from runtime.backends.cpu.language import INT, Function, Int
+from runtime.backends.cpu.builtins import Builtin, is_above
+from runtime.backends.cpu.language import INT, POINTER, Function, Int, View, aligned_zeros
 
+JOB = "pppii"  # job(table, scratch, call, argument, number); `call` holds the addresses of the vector and the result
 _SPINS, _SLEEP_US = 200_000, 20
-Stage = tuple[Function, int, int]  # called as function(table, scratch, argument, job); its argument; its job count
+_C_INT = ir.IntType(32)
+_TEMPLATE, _HELPERS, _IS_LONG, _SCRATCH, _SCRATCH_FLOATS, _STAGES, _HEADER = range(7)  # the words of a plan
+_STAGE_WORDS = 4
+_VECTOR, _RESULT, _PLAN, _CLAIMED, _DONE, _CALL_WORDS = 0, 1, 2, 8, 16, 24  # of a call: counters are a line apart
+_PROCESS, _SIZE, _BUSY, _CALL, _SEATED, _INSIDE, _SEMAPHORE, _CREW_WORDS = *range(7), 16  # of the crew
 
 
-def write_worker(module: ir.Module, stages: Sequence[Stage]) -> None:
-    """Add `work(counters, table, scratch)`, which returns when every job is done, by whichever thread."""
-    runners = {stage: _stage_runner(module, stage) for stage in dict.fromkeys(stage for stage, _, _ in stages)}
-    work, start = Function(module, "work", "ppp"), 0
-    for stage, argument, count in stages:
-        runners[stage](*work.arguments, argument, start, start + count)
-        start += count
-    work.end()
+class Stage(NamedTuple):
+    job: int  # the address of its code
+    table: np.ndarray
+    argument: int
+    count: int  # type: ignore[assignment]
+    keep: object  # all that its code and its table need
 
 
-def _stage_runner(module: ir.Module, stage: Function) -> Function:
-    """Do the jobs from `first` to `end` that no other thread has claimed, then wait for those that one has."""
-    f = Function(module, module.get_unique_name("runner"), "pppiii")
-    counters, table, scratch, argument, first, end = f.arguments
-    claimed, done = counters.pointer, counters.shifted(16).pointer  # a cache line apart
-    b, spins = f.ir, f.variable(INT(0))
-    claim, attempt, job, wait, pause, leave = (b.append_basic_block() for _ in range(6))
-    b.branch(claim)
-    with b.goto_block(claim):
-        number = Int(f, b.load_atomic(claimed, "monotonic", 8, typ=INT))
-        b.cbranch(number.below(end), attempt, wait)
-    with b.goto_block(attempt):
-        b.cbranch(b.extract_value(b.cmpxchg(claimed, number.value, (number + 1).value, "monotonic"), 1), job, claim)
-    with b.goto_block(job):
-        stage(table, scratch, argument, number - first)
-        b.atomic_rmw("add", done, INT(1), "release")
+def plan_of(
+    stages: Sequence[Stage], shape: tuple[int, ...], threads: int, is_long: bool, scratch_floats: int = 0
+) -> tuple[np.ndarray, object]:
+    """What `run` is bound to. Other Python threads go on during a long call. Calls with scratch must take turns."""
+    template, scratch = np.broadcast_to(np.float32(0), shape), aligned_zeros((threads, scratch_floats))
+    words = [id(template), threads - 1, is_long, scratch.ctypes.data, scratch_floats, len(stages)]
+    words += [word for job, table, *numbers, _ in stages for word in (job, table.ctypes.data, *numbers)]
+    return np.array(words, np.int64), (template, scratch, stages)
+
+
+def write_runner(module: ir.Module) -> None:
+    """Add `run(vector[, out])`, which does every stage and gives `out`, or a new float32 array."""
+    crew = ir.GlobalVariable(module, kind := ir.ArrayType(INT, _CREW_WORDS), "crew")
+    crew.initializer, crew.linkage, crew.align, crew.type = kind(None), "internal", 64, POINTER
+    work = _work(module)
+    hire, share = _hire(module, crew, _help(module, crew, work)), _share(module, crew, work)
+    f = Builtin(module, "run")
+    b, call, helpers = f.ir, f.stack(2 * _CALL_WORDS), f.plan.word(_HELPERS)
+    result = f.given_or_new(1, f.plan.address(_TEMPLATE))
+    for word, value in ((_VECTOR, f.array(0)), (_RESULT, f.data(result)), (_PLAN, f.plan)):
+        call.set_word(word, value.pointer)
+    for word in (_CLAIMED, _DONE):
+        call.set_word(word, INT(0))
+    with b.if_then(is_above(helpers, 0)):
+        hire(helpers)
+    with f.letting_threads_run(is_above(f.plan.word(_IS_LONG), 0)), b.if_else(is_above(helpers, 0)) as (many, one):
+        with many:
+            share(call, helpers)
+        with one:
+            work(call, 0)
+    b.ret(result.pointer)
+
+
+def _work(module: ir.Module) -> Function:
+    """`work(call, seat)` returns when every job is done, by whichever thread."""
+    f = Function(module, "work", "pi")
+    b, (call, seat) = f.ir, f.arguments
+    plan, claimed, done = call.address(_PLAN), _place(call, _CLAIMED), _place(call, _DONE)
+    scratch = plan.address(_SCRATCH).shifted(seat * plan.word(_SCRATCH_FLOATS))
+
+    def stage(index: Int, so_far: list[Any]) -> list[Any]:
+        words, first = plan.shifted(2 * (index * _STAGE_WORDS + _HEADER)), Int(f, so_far[0])
+        end = first + words.word(3)
+        claim, attempt, job, wait = (b.append_basic_block() for _ in range(4))
         b.branch(claim)
-    with b.goto_block(wait):
-        b.cbranch(Int(f, b.load_atomic(done, "acquire", 8, typ=INT)).below(end), pause, leave)
-    b.position_at_end(pause)
-    b.store(b.add(b.load(spins), INT(1)), spins)
-    # A long wait sleeps. Under real-time scheduling, a yield would never let a thread of lower priority finish its job.
-    with b.if_then(b.icmp_signed(">", b.load(spins), INT(_SPINS)), likely=False):
-        f.external("usleep", ir.IntType(32), ir.IntType(32)(_SLEEP_US))
-    b.branch(wait)
-    b.position_at_end(leave)
+        with b.goto_block(claim):
+            b.cbranch((number := _atomic(f, claimed)).below(end), attempt, wait)
+        with b.goto_block(attempt):
+            won = b.cmpxchg(claimed, number.value, (number + 1).value, "monotonic")
+            b.cbranch(b.extract_value(won, 1), job, claim)
+        with b.goto_block(job):
+            f.call_at(words.word(0), words.address(1), scratch, call, words.word(2), number - first)
+            b.atomic_rmw("add", done, INT(1), "release")
+            b.branch(claim)
+        b.position_at_end(wait)
+        _wait_for(f, done, ">=", end.value)
+        return [end.value]
+
+    f.fold(plan.word(_STAGES), [INT(0)], stage)
     return f.end()
 
 
-class WorkerPool:
-    """Runs a module's `work` on the calling thread and `threads - 1` helpers. Calls that need scratch take turns."""
-
-    def __init__(self, engine: binding.ExecutionEngine, threads: int, scratch: Callable[[], np.ndarray]) -> None:
-        self._work = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(engine.get_function_address("work"))
-        self._work.engine = engine  # type: ignore[attr-defined]  # whoever can call the code keeps it alive
-        self._new_scratch, self._scratch, self._helpers = scratch, scratch(), threads - 1
-        self._process = 0
-
-    def run(self, table: np.ndarray, keep: object) -> None:
-        """`table` holds addresses, and `keep` the arrays behind them: a helper may outlast an interrupted call."""
-        if self._process != os.getpid():  # the first call, here or in a forked child
-            self._start()
-        counters = (ctypes.c_int64 * 16)()  # fresh, so that a helper that arrives late finds nothing to do
-        address = table.ctypes.data
-        for _ in range(self._helpers - self._calls.qsize()):
-            self._calls.put((counters, address, table, keep))
-        self._work(counters, address, self._scratch.ctypes.data)
-
-    def _start(self) -> None:
-        calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for _ in range(self._helpers):
-            threading.Thread(target=_help, args=(self._work, calls, self._new_scratch()), daemon=True).start()
-        weakref.finalize(self, calls.put, None)
-        self._calls, self._process = calls, os.getpid()
+def _share(module: ir.Module, place: Any, work: Function) -> Function:
+    f = Function(module, "share", "pi")
+    b, (call, helpers), crew = f.ir, f.arguments, View(f, place)
+    is_ours = b.extract_value(b.cmpxchg(_place(crew, _BUSY), INT(0), INT(1), "seq_cst"), 1)
+    with b.if_then(is_ours):
+        _set(crew, _SEATED, INT(0))
+        _set(crew, _CALL, b.ptrtoint(call.pointer, INT))
+        with f.loop(helpers):
+            f.external("sem_post", _C_INT, _place(crew, _SEMAPHORE))
+    work(call, 0)
+    with b.if_then(is_ours):
+        _set(crew, _CALL, INT(0))
+        _wait_for(f, _place(crew, _INSIDE), "==", INT(0))  # the call lies on this thread's stack
+        _set(crew, _BUSY, INT(0))
+    return f.end()
 
 
-def _help(work: Any, calls: "queue.SimpleQueue[Any]", scratch: np.ndarray) -> None:
-    address = scratch.ctypes.data
-    while call := calls.get():
-        work(*call[:2], address)
-        del call
-    calls.put(None)
+def _help(module: ir.Module, place: Any, work: Function) -> Function:
+    """A helper's life. One that wakes late finds no call, or joins a later one if that has a seat."""
+    f = Function(module, "help", "p")
+    b, crew = f.ir, View(f, place)
+    b.branch(sleep := b.append_basic_block())
+    b.position_at_end(sleep)
+    f.external("sem_wait", _C_INT, _place(crew, _SEMAPHORE))
+    b.atomic_rmw("add", _place(crew, _INSIDE), INT(1), "seq_cst")
+    with b.if_then(is_above(address := _atomic(f, _place(crew, _CALL)), 0)):
+        call = View(f, b.inttoptr(address.value, POINTER))
+        taken = Int(f, b.atomic_rmw("add", _place(crew, _SEATED), INT(1), "seq_cst"))
+        with b.if_then(taken.below(call.address(_PLAN).word(_HELPERS))):
+            work(call, taken + 1)
+    b.atomic_rmw("sub", _place(crew, _INSIDE), INT(1), "seq_cst")
+    b.branch(sleep)
+    return f
+
+
+def _hire(module: ir.Module, place: Any, helper: Function) -> Function:
+    """Its caller holds the interpreter's lock. A thread that cannot start is done without."""
+    f = Function(module, "hire", "i")
+    b, (helpers,), crew, thread = f.ir, f.arguments, View(f, place), f.stack(2)
+    process = b.sext(f.external("getpid", _C_INT), INT)
+    with b.if_then(b.icmp_signed("!=", process, crew.word(_PROCESS).value)):
+        for word in range(_SEMAPHORE):
+            crew.set_word(word, process if word == _PROCESS else INT(0))
+        f.external("sem_init", _C_INT, _place(crew, _SEMAPHORE), _C_INT(0), _C_INT(0))
+    with b.if_then(is_above(missing := helpers - crew.word(_SIZE), 0)):
+        with f.loop(missing):
+            f.external("pthread_create", _C_INT, thread.pointer, POINTER(None), helper.address, POINTER(None))
+        crew.set_word(_SIZE, helpers.value)
+    return f.end()
+
+
+def _wait_for(f: Function, place: Any, comparison: str, wanted: Any) -> None:
+    """A long wait sleeps. Under real-time scheduling, a yield would never let a thread of lower priority finish."""
+    b, before = f.ir, f.ir.block
+    look, pause, leave = (b.append_basic_block() for _ in range(3))
+    b.branch(look)
+    b.position_at_end(look)
+    spins = Int(f, b.phi(INT))
+    b.cbranch(b.icmp_signed(comparison, _atomic(f, place).value, wanted), leave, pause)
+    b.position_at_end(pause)
+    with b.if_then(is_above(spins, _SPINS), likely=False):
+        f.external("usleep", _C_INT, _C_INT(_SLEEP_US))
+    spins.value.add_incoming(INT(0), before)
+    spins.value.add_incoming((spins + 1).value, b.block)
+    b.branch(look)
+    b.position_at_end(leave)
+
+
+def _place(words: View, index: int) -> Any:
+    return words.shifted(2 * index).pointer
+
+
+def _atomic(f: Function, place: Any) -> Int:
+    return Int(f, f.ir.load_atomic(place, "seq_cst", 8, typ=INT))
+
+
+def _set(words: View, index: int, value: Any) -> None:
+    words.code.ir.atomic_rmw("xchg", _place(words, index), value, "seq_cst")

@@ -1,12 +1,14 @@
-"""The few vector kernels that the operator is made of. Every row that they take is a whole number of vectors."""
+"""The few vector loops that the operator is made of, written in place for the sizes at hand.
 
+Every row that they take is a whole number of vectors.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
-from runtime.backends.cpu.language import FLOAT, LANES, VECTOR, Function, Index, Int, View
-from sensors.errors import InputError
+from runtime.backends.cpu.language import FLOAT, LANES, VECTOR, Function, Int, View, vector_registers
 
 TILE, PATCH = 4, 6  # Winograd's F(4, 3): four outputs from six inputs, with six products in place of twelve
 ONES = 1  # the place in a patch whose product is added to every output, and so can carry a bias
@@ -26,102 +28,90 @@ def _toom_cook() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 PATCH_MATRIX, KERNEL_MATRIX, OUTPUT_MATRIX = _toom_cook()  # (6, 6), (6, 3) and (4, 6)
 
 
-class Kernels:
-    def __init__(self, module: ir.Module) -> None:
-        self._tall, self._flat = _product(module, "tall", 6, 1), _product(module, "flat", 2, 2)
-        self._gelu, self._dot = _gelu(module), _dot(module)
-        self._to_patches, self._to_outputs = (
-            _mix(module, "patches", PATCH_MATRIX),
-            _mix(module, "outputs", OUTPUT_MATRIX),
-        )
+def product(out: View, a: View, b: View, plus: View | None = None) -> None:
+    """out = plus + a @ b, where `plus` is a matrix or one row for all. `out` shares no memory with the others."""
+    f, (height, depth), width = out.code, a.shape, b.shape[1]
+    assert not width % LANES and depth == b.shape[0] and out.shape == (height, width)
+    rows, vectors = _tile(height, width // LANES)
+    places = [(row, vector * LANES) for row in range(rows) for vector in range(vectors)]
+    with f.loop(height, rows) as line, f.loop(width, vectors * LANES) as left:
+        top = line.at_most(height - rows)  # at the bottom edge, some rows are computed again
+        lines, columns, corner = a[top].transposed(0), b.shifted(left), out[top].shifted(left)
 
-    def product(self, out: View, a: View, b: View, plus: View) -> None:
-        """out = plus + a @ b. `plus` is a matrix, one row for all, or a scalar view of LANES floats for all."""
-        width = b.shape[1]
-        if not isinstance(width, int) or width % LANES or a.shape[1] != b.shape[0] or out.shape != (a.shape[0], width):
-            raise InputError(f"cannot multiply {a.shape} by {b.shape} into {out.shape}")
-        kernel = self._flat if a.shape[0] == 2 and width % (2 * LANES) == 0 else self._tall
-        plus_strides = (0, 0, *plus.strides)[-2:]
-        kernel(out, a, b, plus, *a.shape, width, out.strides[0], *a.strides, b.strides[0], *plus_strides)
+        def step(k: Int, sums: list[Any]) -> list[Any]:
+            column, row = lines[k], columns[k]
+            right = {at: row.shifted(at).load() for _, at in places[:vectors]}
+            scalars = [column.shifted(i * a.strides[0]).broadcast() for i in range(rows)]
+            return [f.fma(scalars[i], right[at], total) for (i, at), total in zip(places, sums, strict=True)]
 
-    def gelu(self, rows: View) -> None:
-        """In place, on a dense matrix."""
-        self._gelu(rows, rows.shape[0] * rows.shape[1])
-
-    def dot(self, out: View, rows: View, vector: View, bias: View) -> None:
-        self._dot(out, rows, vector, bias, *rows.shape)
-
-    def winograd(self, out: View, source: View) -> None:
-        """From (6, runs, floats) to 6 transformed inputs, or to 4 outputs, as `out` has room for."""
-        kernel = self._to_patches if out.shape[0] == PATCH else self._to_outputs
-        kernel(out, source, *out.shape[1:], *out.strides[:2], *source.strides[:2])
+        first = [f.splat(0)] * len(places)
+        if plus:
+            stride = plus.strides[0] if len(plus.shape) == 2 else 0
+            start = plus.shifted(top * stride + left)
+            first = [start.shifted(i * stride + at).load() for i, at in places]
+        for (i, at), total in zip(places, f.fold(depth, first, step), strict=True):
+            corner.shifted(i * out.strides[0] + at).store(total)
 
 
-def _product(module: ir.Module, name: str, rows: int, vectors: int) -> Function:
-    """A tile of `rows` by `vectors` stays in registers. At the bottom edge the last row is computed again."""
-    f = Function(module, name, "pppp" + "i" * 9)
-    out, a, b, plus, height, depth, width, out_row, a_row, a_step, b_row, plus_row, plus_step = f.arguments
-    with f.loop(height, rows) as top:
-        lines = [top, *((top + i).at_most(height - 1) for i in range(1, rows))]
-        a_lines = [a.shifted(line * a_row) for line in lines]
-        with f.loop(width, vectors * LANES) as left:
-            columns = [left + j * LANES for j in range(vectors)]
-            places = [(line, column) for line in lines for column in columns]
+def _tile(height: int, width: int) -> tuple[int, int]:
+    """The rows and the vectors of the sums that stay in registers. Too few of them wait for each other."""
+    most = vector_registers() * 3 // 4 if vector_registers() < 16 else 12
 
-            def step(k: Int, sums: list[Any]) -> list[Any]:
-                right, offset = [b.shifted(k * b_row + column).load() for column in columns], k * a_step
-                scalars = [line.shifted(offset).broadcast() for line in a_lines]
-                return [f.fma(scalars[i // vectors], right[i % vectors], total) for i, total in enumerate(sums)]
+    def time(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+        return -(-height // rows) * (width // vectors) * (max(rows * vectors, 0.7 * most) + 0.15 * (rows + vectors))
 
-            first = [plus.shifted(line * plus_row + column * plus_step).load() for line, column in places]
-            for (line, column), total in zip(places, f.fold(depth, first, step), strict=True):
-                out.shifted(line * out_row + column).store(total)
-    return f.end()
+    tiles = [(r, v) for v in (1, 2, 3, 4) for r in range(1, min(height, most // v) + 1) if not width % v]
+    return min((tile for tile in tiles if tile[0] * tile[1] + tile[1] < vector_registers()), key=time)
 
 
-def _gelu(module: ir.Module) -> Function:
+def each(outs: Sequence[View], sources: Sequence[View], body: Callable[..., Sequence[Any]]) -> None:
+    """Over matrices of one shape: from a vector of each source, `body` gives a vector of each of `outs`."""
+    f, (rows, length) = outs[0].code, outs[0].shape
+    with f.loop(rows) as row, f.loop(length, LANES) as i:
+        for out, value in zip(outs, body(*(source[row].shifted(i).load() for source in sources)), strict=True):
+            out[row].shifted(i).store(value)
+
+
+def gelu(f: Function, x: Any) -> Any:
     """x Phi(x) = max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, within 1e-6."""
-    f = Function(module, "gelu", "pi")
-    values, count = f.arguments
     terms = [f.splat(a * 2 ** (1 / 16 - power / 2)) for power, a in enumerate(_ERFC)]
-    with f.loop(count, LANES) as i:
-        x = values.shifted(i).load()
-        size, power = f.external(f"llvm.fabs.v{LANES}f32", VECTOR, x), terms[-1]
-        for term in reversed(terms[:-1]):
-            power = f.fma(power, size, term)
-        for _ in range(4):
-            power = f.ir.fmul(power, power)
-        positive = f.ir.select(f.ir.fcmp_ordered(">", x, f.splat(0)), x, f.splat(0))
-        values.shifted(i).store(f.ir.fsub(positive, f.ir.fdiv(size, power)))
-    return f.end()
+    size, power = f.external(f"llvm.fabs.v{LANES}f32", VECTOR, x), terms[-1]
+    for term in reversed(terms[:-1]):
+        power = f.fma(power, size, term)
+    for _ in range(4):
+        power = f.ir.fmul(power, power)
+    positive = f.ir.select(f.ir.fcmp_ordered(">", x, f.splat(0)), x, f.splat(0))
+    return f.ir.fsub(positive, f.ir.fdiv(size, power))
 
 
-def _dot(module: ir.Module) -> Function:
-    f = Function(module, "dot", "ppppii")
-    out, rows, vector, bias, height, width = f.arguments
+def gelu_in_place(rows: View) -> None:
+    """On a dense matrix."""
+    flat = rows.dense(1, rows.shape[0] * rows.shape[1])
+    each([flat], [flat], lambda x: [gelu(rows.code, x)])
+
+
+def dot(out: View, rows: View, vector: View, bias: View) -> None:
+    f, (height, width) = out.code, rows.shape
     with f.loop(height) as i:
-        row = rows.shifted(i * width)
-        (total,) = f.fold(
-            width, [f.splat(0)], lambda j, s: [f.fma(row.shifted(j).load(), vector.shifted(j).load(), s[0])], LANES
-        )
+        row, total = rows[i], f.splat(0)
+        for j in range(0, width, LANES):
+            total = f.fma(row.shifted(j).load(), vector.shifted(j).load(), total)
         start = f.ir.load(bias.pointer, typ=FLOAT)
-        out.shifted(i).store(
-            f.external(f"llvm.vector.reduce.fadd.v{LANES}f32", FLOAT, start, total, fastmath=["reassoc"])
-        )
-    return f.end()
+        name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+        out.shifted(i).store(f.external(name, FLOAT, start, total, fastmath=["reassoc"]))
 
 
-def _mix(module: ir.Module, name: str, matrix: np.ndarray) -> Function:
-    """out[i] = sum over j of matrix[i, j] * source[j], with the matrix written into the code."""
-    f = Function(module, name, "pp" + "i" * 6)
-    out, source, runs, length, out_step, out_run, source_step, source_run = f.arguments
-    with f.loop(runs) as run, f.loop(length, LANES) as i:
-        start: Index = run * source_run + i
-        inputs = [source.shifted(start + source_step * j).load() for j in range(PATCH)]
-        for index, row in enumerate(matrix):
-            unit, *others = sorted(np.flatnonzero(row), key=lambda j, row=row: row[j] != 1)  # type: ignore[misc]
-            total = inputs[unit] if row[unit] == 1 else f.ir.fmul(f.splat(row[unit]), inputs[unit])
-            for j in others:
-                total = f.fma(f.splat(row[j]), inputs[j], total)
-            out.shifted(run * out_run + i + out_step * index).store(total)
-    return f.end()
+def winograd(out: View, source: View) -> None:
+    """From (6, runs, floats) to 6 transformed inputs, or to 4 outputs, as `out` has room for."""
+    f, matrix = out.code, PATCH_MATRIX if out.shape[0] == PATCH else OUTPUT_MATRIX
+
+    def combined(row: np.ndarray, inputs: Sequence[Any]) -> Any:
+        unit, *others = sorted(np.flatnonzero(row).tolist(), key=lambda j: row[j] != 1)
+        total = inputs[unit] if row[unit] == 1 else f.ir.fmul(f.splat(row[unit]), inputs[unit])
+        for j in others:
+            total = f.fma(f.splat(row[j]), inputs[j], total)
+        return total
+
+    outs, sources = [out[i] for i in range(len(matrix))], [source[j] for j in range(PATCH)]
+    each(outs, sources, lambda *inputs: [combined(row, inputs) for row in matrix])

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -62,13 +63,13 @@ class View:
 
     code: "Function"
     pointer: Any
-    shape: tuple[Index, ...] = ()
-    strides: tuple[Index, ...] = ()
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
 
     def __getitem__(self, index: Index) -> "View":
         return View(self.code, self.shifted(index * self.strides[0]).pointer, self.shape[1:], self.strides[1:])
 
-    def part(self, start: Index, length: Index) -> "View":
+    def part(self, start: Index, length: int) -> "View":
         """Along the first axis."""
         return replace(self.shifted(start * self.strides[0]), shape=(length, *self.shape[1:]))
 
@@ -91,15 +92,23 @@ class View:
 
     def broadcast(self) -> Any:
         """The first float, in every lane."""
-        scalar = self.code.ir.load(self.pointer, typ=FLOAT)
-        first = self.code.ir.insert_element(VECTOR(ir.Undefined), scalar, _LANE(0))
-        return self.code.ir.shuffle_vector(first, VECTOR(ir.Undefined), ir.VectorType(_LANE, LANES)(None))
+        return self.code.spread(self.code.ir.load(self.pointer, typ=FLOAT), LANES)
 
     def store(self, value: Any) -> None:
         self.code.ir.store(value, self.pointer, align=4)
 
     def prefetch(self, writing: bool = False) -> None:
         self.code.external("llvm.prefetch.p0", ir.VoidType(), self.pointer, _LANE(int(writing)), _LANE(3), _LANE(1))
+
+    def prefetch_all(self) -> None:
+        """Of a dense array."""
+        with self.code.loop(math.prod(self.shape), 16) as i:
+            self.shifted(i).prefetch()
+
+    def place(self, index: Index, last: Int) -> Int:
+        """An int32 that is held between 0 and `last`, whatever bit of it has flipped."""
+        given, b = self.integer(index).value, self.code.ir
+        return Int(self.code, b.select(b.icmp_unsigned("<", given, last.value), given, last.value))
 
     def integer(self, index: Index) -> Int:
         """The same memory as int32."""
@@ -129,9 +138,18 @@ class Function:
         self.ir = ir.IRBuilder(self._function.append_basic_block())
         self.arguments: list[Any] = [(View if a.type is POINTER else Int)(self, a) for a in self._function.args]
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any) -> Any:
         """Call this function from the one that the first argument belongs to."""
-        arguments[0].code.ir.call(self._function, [raw(argument) for argument in arguments])
+        return arguments[0].code.ir.call(self._function, [raw(argument) for argument in arguments])
+
+    @property
+    def address(self) -> Any:
+        return self._function
+
+    def call_at(self, address: Int, *arguments: Any) -> None:
+        values = [raw(argument) for argument in arguments]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        self.ir.call(self.ir.inttoptr(address.value, kind.as_pointer()), values)
 
     def variable(self, first: Any) -> Any:
         """A place on the stack. Make it before the first loop."""
@@ -195,6 +213,9 @@ class Function:
     def fma(self, a: Any, b: Any, c: Any) -> Any:
         return self.external(f"llvm.fmuladd.v{LANES}f32", VECTOR, a, b, c)
 
+    def spread(self, number: Any, count: int) -> Any:
+        return self.lanes(self.ir.insert_element(ir.VectorType(number.type, 1)(None), number, _LANE(0)), [0] * count)
+
     def lanes(self, vector: Any, picked: Sequence[int]) -> Any:
         return self.ir.shuffle_vector(vector, vector, ir.VectorType(_LANE, len(picked))(list(picked)))
 
@@ -209,31 +230,11 @@ def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(shape)
 
 
-def compile_for_host(module: ir.Module) -> binding.ExecutionEngine:
-    """Machine code for this very CPU. It lives as long as the engine does."""
-    return loaded(machine_code(module))
-
-
+@cache
 def host_processor() -> tuple[str, str]:
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
-def machine_code(module: ir.Module) -> bytes:
-    machine, parsed = _machine(), binding.parse_assembly(str(module))
-    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-    return machine.emit_object(parsed)
-
-
-def loaded(code: bytes) -> binding.ExecutionEngine:
-    binding.check_jit_execution()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return engine
-
-
-def _machine() -> binding.TargetMachine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    cpu, features = host_processor()
-    return binding.Target.from_default_triple().create_target_machine(cpu=cpu, features=features, opt=1, jit=True)
+def vector_registers() -> int:
+    """How many vectors the registers hold: AVX-512's, or those of AVX2 or NEON."""
+    return 32 if "+avx512f" in host_processor()[1] else 8

@@ -18,7 +18,7 @@ BITS = (32, 16, 8)  # of each kind of row: floats, and whole numbers
 GROUP = LANES // 2  # rows whose weights are worked out together, from two coefficients at a time
 # A block's header, in int32: where each run starts; then its first group, and the first and the count of each kind.
 FIRST_GROUP, FIRST_ROWS, COUNTS = RUNS, RUNS + 1, RUNS + 1 + len(BITS)
-HEADER = COUNTS + len(BITS)
+HEADER = COUNTS + len(BITS) + 1  # the last word makes their sum zero, so that a flipped bit is never followed
 
 _LEVELS = np.array([1, 2**15 - 1, 2**7 - 1, 0.5])  # steps from zero to a row's largest value. The last kind is dropped
 _WORD_STEPS = np.array([1, 2**-16, 2**-24, 0])
@@ -54,7 +54,8 @@ def pack(mean: np.ndarray, fields: np.ndarray, allowed: np.ndarray, width: int) 
     shared = exact or min((False, True), key=lambda shared: sum(part.nbytes for part in batch(middle, shared)))
     parts = list(zip(*(batch(first, shared) for first in range(0, len(starts), _BATCH)), strict=True))
     sizes = np.concatenate(parts[0])
-    headers = np.column_stack([starts, sizes.cumsum(axis=0) - sizes, sizes[:, 1:]]).astype(np.int32)
+    headers = np.column_stack([starts, sizes.cumsum(axis=0) - sizes, sizes[:, 1:]])
+    headers = np.column_stack([headers, -headers.sum(axis=1)]).astype(np.int32)
     return Packing(*map(_aligned, ([headers], [mean.astype(np.float32).take(places)], *parts[1:])))
 
 
@@ -98,7 +99,9 @@ def _words(rows: np.ndarray, bits: int) -> np.ndarray:
     runs, words = rows.reshape(-1, 32 // bits, LANES), np.zeros((rows.size * bits // (32 * LANES), LANES), np.int32)
     for run in reversed(range(32 // bits)):
         below = words.view(np.uint32) >> bits
-        words = np.rint(runs[:, run] - below * 2.0 ** (bits - 32)).astype(np.int32) << (32 - bits) | below.view(np.int32)
+        words = np.rint(runs[:, run] - below * 2.0 ** (bits - 32)).astype(np.int32) << (32 - bits) | below.view(
+            np.int32
+        )
     return words.reshape(len(rows), BLOCK * bits // 32)
 
 

@@ -4,6 +4,7 @@ A tape is int64: a header, then six words an instruction (operation, length, tar
 is a byte offset, then a bit that says whether it steps along, then the number of the array that it lies in.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,15 +16,22 @@ from runtime.backends.cpu.language import DOUBLE, INT, POINTER, Function, Int, V
 from runtime.backends.tracing import Shape, record
 from sensors.routines import Formula
 
-_HEADER, _WORDS = 3, 6  # the header: instructions, bytes of scratch, and the operand of the truth value
+# The header: instructions, bytes of scratch, the operand of the truth value, an array like the vector, and the sizes
+# of up to five arguments.
+_LENGTH, _SCRATCH_BYTES, _TRUTH, _TEMPLATE, _SIZES = range(5)
+_HEADER, _WORDS = _SIZES + 5, 6
 _ABSOLUTE, _SCRATCH, _OUT, _ARGUMENTS = range(4)
 _STEPS, _SHIFT = 8, 4
-_LANES = 8
+_LANES, _AT_ONCE = 8, 4  # doubles in a product, and in other operations
 
 
 def _maximum(f: Function, a: Any, b: Any) -> Any:
     """NaN if either is, as in numpy."""
     return f.ir.select(f.ir.fcmp_unordered(">", a, b), f.ir.select(f.ir.fcmp_ordered("==", b, b), a, b), b)
+
+
+def _intrinsic(f: Function, name: str, a: Any) -> Any:
+    return f.external(f"llvm.{name}.{'' if a.type is DOUBLE else f'v{_AT_ONCE}'}f64", a.type, a)
 
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -33,11 +41,11 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "multiply": lambda f, a, b, c: f.ir.fmul(a, b),
     "divide": lambda f, a, b, c: f.ir.fdiv(a, b),
     "maximum": lambda f, a, b, c: _maximum(f, a, b),
-    "less_equal": lambda f, a, b, c: f.ir.uitofp(f.ir.fcmp_ordered("<=", a, b), DOUBLE),
-    "equal": lambda f, a, b, c: f.ir.uitofp(f.ir.fcmp_ordered("==", a, b), DOUBLE),
-    "where": lambda f, a, b, c: f.ir.select(f.ir.fcmp_unordered("!=", a, DOUBLE(0)), b, c),
-    "exp": lambda f, a, b, c: f.external("exp", DOUBLE, a),
-    "sqrt": lambda f, a, b, c: f.external("llvm.sqrt.f64", DOUBLE, a),
+    "less_equal": lambda f, a, b, c: f.ir.uitofp(f.ir.fcmp_ordered("<=", a, b), a.type),
+    "equal": lambda f, a, b, c: f.ir.uitofp(f.ir.fcmp_ordered("==", a, b), a.type),
+    "where": lambda f, a, b, c: f.ir.select(f.ir.fcmp_unordered("!=", a, a.type(None)), b, c),
+    "exp": lambda f, a, b, c: _intrinsic(f, "exp", a),
+    "sqrt": lambda f, a, b, c: _intrinsic(f, "sqrt", a),
 }
 _OPERATIONS = (*_ELEMENTWISE, "take", "max", "product")
 
@@ -76,24 +84,44 @@ def assemble(formula: Formula, shapes: Sequence[Shape]) -> tuple[np.ndarray, lis
             emit(value.op, value.inputs[0].size if value.op == "max" else value.size, place, *operands)
     if places[id(vector)] != _OUT:
         emit("copy", vector.size, _OUT, places[id(vector)] | _STEPS)
-    return np.array([len(code) // _WORDS, scratch, places[id(truth)], *code], np.int64), constants
+    constants.append(np.empty(vector.size))
+    header = [len(code) // _WORDS, scratch, places[id(truth)], id(constants[-1])]
+    header += map(math.prod, shapes)
+    return np.array([*header, *[0] * (_HEADER - len(header)), *code], np.int64), constants
 
 
 def write_interpreter(module: ir.Module) -> None:
-    """Add `replay(out, *arguments)`, for up to five arguments."""
+    """Add `replay`, which is a Routine, and `attempt`, which is an Attempt."""
+    interpret = _interpreter(module)
     f = Builtin(module, "replay")
-    b, bases = f.ir, f.stack(2 * _STEPS)
-    bases.set_word(_ABSOLUTE, POINTER(None))
-    bases.set_word(_SCRATCH, f.stack(Int(f, b.lshr(f.plan.word(1).value, INT(2)))).pointer)
+    bases = f.stack(2 * _STEPS)
     with f.loop(f.count) as i:
         bases.set_word(i + _OUT, f.array(i).pointer)
+    f.give(interpret(f.plan, bases))
+
+    f = Builtin(module, "attempt")
+    bases = f.stack(2 * _STEPS)
+    with f.loop(f.count) as i:
+        bases.set_word(i + _ARGUMENTS, f.doubles(i, f.plan.word(i + _SIZES)).pointer)
+    out = f.new(f.plan.address(_TEMPLATE))
+    bases.set_word(_OUT, f.data(out).pointer)
+    f.require(interpret(f.plan, bases), out)
+    f.ir.ret(out.pointer)
+
+
+def _interpreter(module: ir.Module) -> Function:
+    f = Function(module, "interpret", "pp", ir.IntType(1))
+    b, (tape, bases) = f.ir, f.arguments
+    spares, sums = [f.stack(2 * _AT_ONCE) for _ in range(3)], [f.variable(DOUBLE(0)) for _ in range(4)]
+    bases.set_word(_ABSOLUTE, POINTER(None))
+    bases.set_word(_SCRATCH, f.stack(Int(f, b.lshr(tape.word(_SCRATCH_BYTES).value, INT(2)))).pointer)
 
     def locate(operand: Int) -> View:
         base = bases.address(Int(f, b.and_(operand.value, INT(_STEPS - 1))))
         return base.shifted(Int(f, b.lshr(operand.value, INT(_SHIFT + 2))))
 
-    with f.loop(f.plan.word(0)) as counter:
-        op, length, *operands = (f.plan.word(counter * _WORDS + _HEADER + i) for i in range(_WORDS))
+    with f.loop(tape.word(_LENGTH)) as counter:
+        op, length, *operands = (tape.word(counter * _WORDS + _HEADER + i) for i in range(_WORDS))
         out, *inputs = map(locate, operands)
         steps = [Int(f, b.lshr(b.and_(operand.value, INT(_STEPS)), INT(3))) for operand in operands[1:]]
         done = b.append_basic_block()
@@ -102,27 +130,49 @@ def write_interpreter(module: ir.Module) -> None:
             b.position_at_end(block := b.append_basic_block())
             switch.add_case(number, block)
             if name == "product":
-                _product(f, out, inputs[0], inputs[1], length, Int(f, b.lshr(operands[3].value, INT(_SHIFT))))
+                _product(f, sums, out, inputs[0], inputs[1], length, Int(f, b.lshr(operands[3].value, INT(_SHIFT))))
             elif name == "max":
                 first = [inputs[0].double(0)]
                 out.set_word(0, *f.fold(length, first, lambda i, s: [_maximum(f, inputs[0].double(i), s[0])]))
-            else:
+            elif name == "take":
                 with f.loop(length) as i:
-                    if name == "take":
-                        out.set_word(i, inputs[0].double(Int(f, b.fptosi(inputs[1].double(i), INT))))
-                    else:
-                        values = (view.double(i * step) for view, step in zip(inputs, steps, strict=True))
-                        out.set_word(i, _ELEMENTWISE[name](f, *values))
+                    out.set_word(i, inputs[0].double(Int(f, b.fptosi(inputs[1].double(i), INT))))
+            else:
+                _elementwise(f, _ELEMENTWISE[name], out, inputs, steps, length, spares)
             b.branch(done)
         b.position_at_end(done)
-    f.give(b.fcmp_ordered("!=", locate(f.plan.word(2)).double(0), DOUBLE(0)))
+    b.ret(b.fcmp_ordered("!=", locate(tape.word(_TRUTH)).double(0), DOUBLE(0)))
+    return f
 
 
-def _product(f: Function, out: View, rows: View, vector: View, height: Int, width: Int) -> None:
+def _elementwise(
+    f: Function,
+    operation: Callable[..., Any],
+    out: View,
+    inputs: list[View],
+    steps: list[Int],
+    length: Int,
+    spares: list[View],
+) -> None:
+    b, wide = f.ir, ir.VectorType(DOUBLE, _AT_ONCE)
+    with b.if_else(length.below(_AT_ONCE)) as (few, many):
+        with few, f.loop(length) as i:
+            out.set_word(i, operation(f, *(view.double(i * step) for view, step in zip(inputs, steps, strict=True))))
+        with many:
+            sources = []
+            for view, step, spare in zip(inputs, steps, spares, strict=True):
+                b.store(f.spread(view.double(0), _AT_ONCE), spare.pointer, align=8)
+                sources.append((View(f, b.select(is_above(step, 0), view.pointer, spare.pointer)), step * 2))
+            with f.loop(length, _AT_ONCE) as start:
+                i = start.at_most(length - _AT_ONCE)
+                values = (b.load(view.shifted(i * stride).pointer, typ=wide, align=8) for view, stride in sources)
+                b.store(operation(f, *values), out.shifted(i * 2).pointer, align=8)
+
+
+def _product(f: Function, sums: list[Any], out: View, rows: View, vector: View, height: Int, width: Int) -> None:
     """Four rows at a time, which share the loads of the vector. At the bottom the last row is computed again."""
     b, wide = f.ir, ir.VectorType(DOUBLE, _LANES)
     whole = Int(f, b.and_(width.value, INT(-_LANES)))
-    sums = [f.variable(DOUBLE(0)) for _ in range(4)]
     with f.loop(height, len(sums)) as top:
         lines = [(top + i).at_most(height - 1) for i in range(len(sums))]
         starts = [rows.shifted(line * width * 2) for line in lines]

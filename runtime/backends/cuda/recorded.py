@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runtime.backends import single
 from runtime.backends.cuda.device import Device
 from runtime.bundle.contents import Bundle
 from runtime.bundle.manifest import GraphSpec
@@ -44,6 +45,13 @@ class RecordedBackend(ABC):
                 self.device.replay(recording.graph)
                 outputs += [row.copy() for row in recording.outputs]
         return outputs
+
+    def run_one(self, spec: GraphSpec, numbers: np.ndarray) -> np.ndarray:
+        recording, features = self._recordings[spec.key][-1], single(numbers[: spec.input_size])
+        with self.device:
+            recording.inputs[0] = features
+            self.device.replay(recording.graph)
+            return recording.outputs.flatten()
 
     def live_weights(self) -> Iterator[np.ndarray]:
         for address, shape, dtype in self._weights:

@@ -36,9 +36,22 @@ def test_a_flip_in_a_copy_that_no_hash_reaches_is_seen_in_the_answers(model, mon
     gain = model.bundle.arrays["t0/grid.gain"].copy()
     flip(gain, bit)
     upset = dataclasses.replace(model.bundle, arrays={**model.bundle.arrays, "t0/grid.gain": gain})
-    monkeypatch.setattr(model.executor, "run", open_backend("cpu", upset, 1).run)  # as a vendor's own copy would be
+    for name in ("run", "run_one"):  # as a vendor's own copy would be
+        monkeypatch.setattr(model.executor, name, getattr(open_backend("cpu", upset, 1), name))
     with pytest.raises(runtime.BackendError, match=words):
         integrity.check()
+
+
+@pytest.mark.parametrize("name", ["operator", "prior"])
+def test_a_flipped_index_is_never_followed(files, readings, name):
+    with runtime.load(files / f"{name}-1.bundle", "cpu", default=False) as model:
+        whole = model.reconstruct("heat", readings["heat"]).field
+        for array in (array for array in model.live_weights() if array.dtype == np.int32):
+            for bit in range(30, min(8 * array.nbytes, 800), 32):
+                flip(array, bit)
+                assert model.reconstruct("heat", readings["heat"]).field.shape == whole.shape
+                flip(array, bit)
+        np.testing.assert_array_equal(model.reconstruct("heat", readings["heat"]).field, whole)
 
 
 def test_disabling_a_sensor_is_no_fault(deployed):

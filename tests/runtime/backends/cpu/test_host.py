@@ -1,5 +1,7 @@
 """The compiled work around a backend against plain numpy, on sizes that nobody tuned for."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -58,13 +60,49 @@ def test_a_packed_basis_keeps_its_rounding_within_the_budget_and_writes_only_its
     assert some[-1] == memory[points - 1]
 
 
+@given(st.tuples(st.integers(40, 130), st.integers(70, 200)), st.sampled_from([1e-5, 1e-3]))
+def test_a_smooth_basis_packs_small_and_keeps_the_budget_everywhere(shape, budget):
+    rng, places = np.random.default_rng(0), np.indices(shape).reshape(2, -1).T / 200
+    fields = np.exp(-((places - rng.random((20, 1, 2))) ** 2).sum(axis=2)).astype(np.float32)
+    mean, sizes = np.where(rng.random(shape) < 0.1, np.nan, 1).astype(np.float32), np.r_[0.7 ** np.arange(19), 1e-20]
+    packed, vectors = HOSTS[1].expansion(mean, fields, 0, budget / sizes), rng.standard_normal((30, 20)) * sizes
+    errors = np.array([(packed.expand(vector) - mean).ravel() - vector @ fields for vector in vectors])
+    assert (np.isnan(errors) == np.isnan(mean.ravel())).all()
+    assert np.sqrt(np.nanmean(errors**2)) < budget and np.nanmax(np.sqrt(np.mean(errors**2, axis=0))) < 3 * budget
+    assert sum(array.nbytes for array in packed.arrays) < 0.4 * fields.nbytes
+    # The field whose coefficient never moved in training is still there.
+    assert np.nanmax(abs((packed.expand(np.eye(20)[-1]) - mean).ravel() - fields[-1])) < 0.02
+
+
+def test_an_attempt_takes_plain_vectors_and_declines_all_else():
+    attempt, values = HOSTS[1].attempt(lambda x: (x.sum() < 10, 2 * x), [(3,)]), np.array([1.0, 2.0, 3.5])
+    for plain in (values, np.float32(values), values.tolist()):
+        assert attempt(plain).tolist() == [2, 4, 7]
+    others = [values * 2, values[:2], values[None], values[::-1], values.astype(">f8"), values.astype(int), None]
+    others += [[1.0, 2.0], [1.0, None, 2.0], tuple(values), np.ma.array(values), np.array(1.0), "abc"]
+    counts = [sys.getrefcount(item) for item in (values, values.dtype)]
+    assert all(attempt(other) is None for other in others * 50)
+    assert counts == [sys.getrefcount(item) for item in (values, values.dtype)]
+
+
+@given(st.integers(1, 100), st.integers(0, 99), st.sampled_from([np.nan, np.inf, -np.inf, 3e38]))
+def test_one_value_that_is_not_finite_is_seen_anywhere(count, place, value):
+    values = np.ones(count, np.float32)
+    values[place % count] = value
+    assert HOSTS[1].finite(count)(values) == np.isfinite(value)
+
+
 def test_the_extremes_of_regions_match():
     rng, outs = np.random.default_rng(0), np.empty((2, 5, 3))
-    groups, (field, sigma) = [np.array([4]), np.arange(90), rng.permutation(90)[:7]], rng.random((2, 90), np.float32)
+    groups, (field, sigma) = (
+        [np.array([4]), np.arange(2, 90), rng.permutation(88)[:7] + 2],
+        rng.random((2, 90), np.float32),
+    )
+    field[:2] = np.nan, np.inf
     for host, out in zip(HOSTS, outs, strict=True):
-        host.extremes(groups, 2.5)(out, field, sigma)
+        out[:] = host.extremes(groups, 90, 2.5)(field, sigma).reshape(5, 3)
     np.testing.assert_allclose(*outs)
-    assert outs[0, 4, 1] == pytest.approx((field + 2.5 * sigma).max())
+    assert outs[0, 4, 1] == pytest.approx((field + 2.5 * sigma)[2:].max())
 
 
 @given(st.sets(st.integers(0, 11), min_size=1, max_size=9), st.sampled_from([1e-1, 1e-3, 1e-6]))

@@ -1,8 +1,8 @@
 """The compiled CPU operator against the float64 FFT, on shapes that nobody tuned for."""
 
-import gc
 import re
-import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -11,9 +11,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from llvmlite import binding
 
-from runtime.backends.cpu.host import host_module
+from runtime.backends.cpu.grid_program import GridProgram
+from runtime.backends.cpu.host import CompiledHost, host_module
+from runtime.backends.cpu.mesh_program import MeshProgram
 from runtime.backends.cpu.operator import CpuOperator
-from runtime.backends.cpu.program import Program
 from runtime.bundle.manifest import OperatorSpec
 from runtime.operator.reference import reference_operator
 from runtime.operator.weights import OperatorWeights
@@ -25,7 +26,17 @@ def random_weights(spec):
     rng = np.random.default_rng(0)
     weights |= {name: rng.standard_normal(a.shape, np.float32) for name, a in weights.items() if name.endswith("bias")}
     weights |= {f"spectral.{layer}": array for layer, array in enumerate(weights["spectral"])}
-    return mock.Mock(weights=OperatorWeights.from_arrays(spec, weights))
+    return OperatorWeights.from_arrays(spec, weights)
+
+
+def outputs(spec, grid, threads, weights, inputs, count=1):
+    operator = CpuOperator(spec, grid, threads)
+    prepared = operator.prepare(weights, 1.0)
+    prepared.inputs[:] = inputs.reshape(len(inputs), -1)
+    run = CompiledHost(threads).routine(prepared.stages, (1,), operator.threads, operator.scratch_floats)
+    for _ in range(count):
+        run(inputs)
+        yield operator.output[: inputs[0].size].copy()
 
 
 specs = st.builds(
@@ -39,10 +50,10 @@ specs = st.builds(
 )
 
 
-@given(specs, st.integers(0, 30), st.integers(0, 50), st.sampled_from([1, 30]))
-@example(OperatorSpec(width=16, modes=2, hidden=16), 0, 0, 1)  # two rows, and two columns
-@example(OperatorSpec(width=48, modes=2, hidden=16), 3, 6, 1)  # two tiles
-def test_any_shape_matches_the_reference_and_writes_only_its_own_memory(spec, taller, wider, size):
+@given(specs, st.integers(0, 30), st.integers(0, 50), st.sampled_from([1, 30]), st.sampled_from([8, 32]))
+@example(OperatorSpec(width=16, modes=2, hidden=16), 0, 0, 1, 8)  # two rows, and two columns
+@example(OperatorSpec(width=48, modes=2, hidden=16), 3, 6, 1, 32)  # two tiles
+def test_any_shape_matches_the_reference_and_writes_only_its_own_memory(spec, taller, wider, size, registers):
     grid, fences = (spec.smallest_grid[0] + taller, spec.smallest_grid[1] + wider), []
 
     def fenced(shape):
@@ -52,40 +63,57 @@ def test_any_shape_matches_the_reference_and_writes_only_its_own_memory(spec, ta
         return memory[256:-256].reshape(shape)
 
     weights, inputs = random_weights(spec), size * np.random.default_rng(1).standard_normal((spec.inputs, *grid))
-    with mock.patch("runtime.backends.cpu.operator.aligned_zeros", fenced):
-        operator = CpuOperator(spec, grid, 2)
-        got = operator.run(operator.prepare(weights), inputs.ravel())
-    expected = reference_operator(weights.weights, inputs).ravel()
+    with (
+        mock.patch("runtime.backends.cpu.operator.aligned_zeros", fenced),
+        mock.patch("runtime.backends.cpu.jobs.aligned_zeros", fenced),
+        mock.patch("runtime.backends.cpu.kernels.vector_registers", lambda: registers),
+        mock.patch("runtime.backends.cpu.code.read_archive", side_effect=KeyError),
+    ):
+        (got,) = outputs(spec, grid, 2, weights, inputs)
+    expected = reference_operator(weights, inputs).ravel()
     assert np.isnan(fences).all()
     np.testing.assert_allclose(
         got, expected, atol=3e-5 * np.abs(expected).max()
     )  # float32, through Winograd's transforms
 
 
-def test_the_thread_count_changes_no_bit_and_threads_end_with_the_operator():
-    spec, before = OperatorSpec(width=16, modes=4, layers=3), set(threading.enumerate())
-    inputs, outputs = np.random.default_rng(0).random(3 * 64 * 61), []
-    for threads in (1, 6):
-        operator = CpuOperator(spec, (64, 61), threads)
-        weights = operator.prepare(random_weights(spec))
-        outputs += [operator.run(weights, inputs).tobytes() for _ in range(20)]
-    assert len(set(outputs)) == 1
-    helpers = set(threading.enumerate()) - before
-    del operator
-    gc.collect()
-    for helper in helpers:
-        helper.join(10)
-    assert [helper.is_alive() for helper in helpers] == [False] * 5
+def test_the_thread_count_changes_no_bit_and_operators_share_their_threads():
+    spec, inputs = OperatorSpec(width=16, modes=4, layers=3), np.random.default_rng(0).random((3, 64, 61))
+    weights, found, counts = random_weights(spec), set(), []
+    for threads in (1, 6, 6, 3):
+        found |= {output.tobytes() for output in outputs(spec, (64, 61), threads, weights, inputs, 20)}
+        counts.append(len(list(Path("/proc/self/task").iterdir())))
+    assert len(found) == 1 and counts[1] >= max(6, *counts[2:])
+
+
+def test_calls_from_several_threads_share_the_helpers_and_keep_their_own_results():
+    spec, inputs = OperatorSpec(width=16, modes=4, layers=3), np.random.default_rng(0).random((4, 3, 64, 61))
+    weights = random_weights(spec)
+
+    def distinct(given, threads=3, count=200):
+        return {output.tobytes() for output in outputs(spec, (64, 61), threads, weights, given, count)}
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(distinct, inputs)) == [distinct(given, 1, 1) for given in inputs]
 
 
 def test_weights_of_another_shape_never_reach_the_kernels():
     spec = OperatorSpec(width=16, modes=4, layers=1)
     with pytest.raises(ValueError, match="reshape"):
-        CpuOperator(spec, (8, 8), 1).prepare(random_weights(spec.model_copy(update={"modes": 2})))
+        CpuOperator(spec, (8, 8), 1).prepare(random_weights(spec.model_copy(update={"modes": 2})), 1.0)
 
 
-@pytest.mark.parametrize("module", [host_module, lambda: Program(OperatorSpec(), (200, 200)).module])
-def test_on_orin_the_inner_loops_are_vector_code_with_no_spills(module):
+@pytest.mark.parametrize(
+    "module",
+    [
+        host_module,
+        GridProgram(OperatorSpec(), (200, 200)).module,
+        GridProgram(OperatorSpec(width=16, modes=12, hidden=32, inputs=7), (48, 48)).module,
+        MeshProgram(OperatorSpec(width=16, hidden=32, kernel=1, mesh_modes=256), (2000, 1)).module,
+    ],
+)
+def test_on_orin_the_inner_loops_are_vector_code_with_no_spills(module, monkeypatch):
+    monkeypatch.setattr("runtime.backends.cpu.kernels.vector_registers", lambda: 8)
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(cpu="cortex-a78ae", opt=1)
