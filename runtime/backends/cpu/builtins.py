@@ -6,6 +6,7 @@ They also make and read arrays themselves. With cold caches, a call of numpy fro
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,15 @@ from llvmlite import binding, ir
 from runtime.backends.cpu.language import DOUBLE, FLOAT, INT, POINTER, Function, Index, Int, View, raw
 
 # Words of an object, as the ABIs of Python and numpy fix them. A list's length and a float's value are at _DATA too.
-_TYPE, _DATA, _AXES, _SHAPE, _STRIDES, _DTYPE = 1, 2, 3, 4, 5, 7
+_TYPE, _DATA, _AXES, _SHAPE, _STRIDES, _DTYPE, _FLAGS, _WEAK = 1, 2, 3, 4, 5, 7, 8, 9
 _ITEMS = 3
+_AS_NEW = 0x0505  # C-ordered, owning its data, aligned and writable
+_SPARES = 2  # a caller still holds the last result while it asks for the next
 _FASTCALL = 0x80
 _PYTHON = ("PyBool_FromLong", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef", "Py_DecRef")
 _NEW_FROM_DESCR = 94  # its place in numpy's table of functions
 _OBJECTS = {"none": None, "list": list, "float": float, "array": np.ndarray, "f8": np.dtype("f8"), "f4": np.dtype("f4")}
-_C_INT = ir.IntType(32)
+_C_INT, _TRUE = ir.IntType(32), ir.IntType(1)(1)
 
 
 class _Definition(ctypes.Structure):
@@ -41,38 +44,38 @@ class Builtin(Function):
     def data(self, array: View) -> View:
         return array.address(_DATA)
 
-    def new(self, template: View) -> View:
-        """An array of the same shape and type. Without the memory for it, the function raises."""
-        null, dtype = POINTER(None), self._held(template.address(_DTYPE).pointer)
-        shape = self.ir.trunc(template.word(_AXES).value, _C_INT), template.address(_SHAPE).pointer
-        made = self.external("new_array", POINTER, self._object("array"), dtype, *shape, null, null, _C_INT(0), null)
-        with self.ir.if_then(self.ir.icmp_unsigned("==", made, null), likely=False):
-            self.ir.ret(null)
+    def new(self, stock: View) -> View:
+        """An array from a `stock_of`. Without the memory for it, the function raises."""
+        made = self.ir.call(
+            self.ir.module.globals.get("from_stock") or _from_stock(self.ir.module).address, [raw(stock)]
+        )
+        with self.ir.if_then(self.ir.icmp_unsigned("==", made, POINTER(None)), likely=False):
+            self.ir.ret(made)
         return View(self, made)
 
-    def given_or_new(self, place: int, template: View) -> View:
+    def given_or_new(self, place: int, stock: View) -> View:
         """An optional argument, ready to be returned."""
         result = self.variable(POINTER(None))
         with self.ir.if_else(is_above(self.count, place)) as (given, absent):
             with given:
-                self.ir.store(self._held(self._objects.address(place).pointer), result)
+                self.ir.store(_held(self, self._objects.address(place).pointer), result)
             with absent:
-                self.ir.store(self.new(template).pointer, result)
+                self.ir.store(self.new(stock).pointer, result)
         return View(self, self.ir.load(result))
 
     def doubles(self, place: Int, count: Int) -> View:
         """An argument as `count` doubles. Anything unusual makes it give None."""
         b, given = self.ir, self._objects.address(place)
         copy = self.stack(2 * (count + 1))
-        result, is_array = self.variable(copy.pointer), self._is(given, _TYPE, "array")
+        result, is_array = self.variable(copy.pointer), _is(given, _TYPE, "array")
         with b.if_else(is_array) as (array, other):
             with array:
                 self._read_array(given, count, copy, result)
             with other:
-                self.require(self._is(given, _TYPE, "list"))
-                self.require(b.icmp_signed("==", given.word(_DATA).value, count.value))
+                self.require(_is(given, _TYPE, "list"))
+                self.require(_equal(given.word(_DATA), count))
                 with b.if_then(is_above(count, 0)), self.loop(count) as i:
-                    self.require(self._is(item := given.address(_ITEMS).address(i), _TYPE, "float"))
+                    self.require(_is(item := given.address(_ITEMS).address(i), _TYPE, "float"))
                     copy.set_word(i, item.double(_DATA))
         return View(self, b.load(result))
 
@@ -81,7 +84,7 @@ class Builtin(Function):
         with self.ir.if_then(self.ir.not_(condition), likely=False):
             if owned:
                 self.external("Py_DecRef", ir.VoidType(), owned.pointer)
-            self.ir.ret(self._held(self._object("none")))
+            self.ir.ret(_held(self, _object(self, "none")))
 
     def give(self, truth: Any) -> None:
         self.ir.ret(self.external("PyBool_FromLong", POINTER, self.ir.zext(truth, INT)))
@@ -96,27 +99,64 @@ class Builtin(Function):
             self.external("PyEval_RestoreThread", ir.VoidType(), self.ir.load(state))
 
     def _read_array(self, given: View, count: Int, copy: View, result: Any) -> None:
-        b, is_double = self.ir, self._is(given, _DTYPE, "f8")
-        self.require(b.icmp_signed("==", given.integer(2 * _AXES).value, INT(1)))
-        self.require(b.icmp_signed("==", given.address(_SHAPE).word(0).value, count.value))
-        self.require(b.or_(is_double, self._is(given, _DTYPE, "f4")))
+        b, is_double = self.ir, _is(given, _DTYPE, "f8")
+        self.require(_equal(given.integer(2 * _AXES), 1))
+        self.require(_equal(given.address(_SHAPE).word(0), count))
+        self.require(b.or_(is_double, _is(given, _DTYPE, "f4")))
         self.require(b.icmp_signed("==", given.address(_STRIDES).word(0).value, b.select(is_double, INT(8), INT(4))))
         b.store(b.select(is_double, self.data(given).pointer, copy.pointer), result)
         with b.if_then(b.and_(b.not_(is_double), is_above(count, 0))), self.loop(count) as i:
             copy.set_word(i, b.fpext(b.load(self.data(given).shifted(i).pointer, typ=FLOAT), DOUBLE))
 
-    def _is(self, given: View, word: int, name: str) -> Any:
-        return self.ir.icmp_unsigned("==", given.address(word).pointer, self._object(name))
 
-    def _object(self, name: str) -> Any:
-        module = self.ir.module
-        symbol = module.globals.get(f"python_{name}") or ir.GlobalVariable(module, INT, f"python_{name}")
-        symbol.type = POINTER
-        return symbol
+def stock_of(shape: tuple[int, ...], dtype: type) -> list[Any]:
+    """A pattern, and the last arrays made from it. As with the tuples of `zip`, one that nobody holds serves again."""
+    return [np.broadcast_to(dtype(0), shape), *[None] * _SPARES]
 
-    def _held(self, pointer: Any) -> Any:
-        self.external("Py_IncRef", ir.VoidType(), pointer)
-        return pointer
+
+def _from_stock(module: ir.Module) -> Function:
+    f = Function(module, "from_stock", "p", POINTER)
+    b, items, null = f.ir, f.arguments[0].address(_ITEMS), POINTER(None)
+    pattern = items.address(0)
+    axes, shape, dtype = pattern.integer(2 * _AXES), pattern.address(_SHAPE), pattern.address(_DTYPE).pointer
+    with f.loop(_SPARES) as i:
+        spare = items.address(i + 1)
+        with b.if_then(b.and_(_is(spare, _TYPE, "array"), _equal(spare.integer(0), 1))):  # its count of references
+            flags = Int(f, b.and_(spare.integer(2 * _FLAGS).value, INT(_AS_NEW)))
+            facts = [_equal(flags, _AS_NEW), _equal(spare.word(_WEAK), 0), _equal(spare.integer(2 * _AXES), axes)]
+            with b.if_then(reduce(b.and_, facts, b.icmp_unsigned("==", spare.address(_DTYPE).pointer, dtype))):
+                sizes = spare.address(_SHAPE)
+                (same,) = f.fold(axes, [_TRUE], lambda j, s: [b.and_(s[0], _equal(sizes.word(j), shape.word(j)))])
+                with b.if_then(same):
+                    b.ret(_held(f, spare.pointer))
+    arguments = _held(f, dtype), b.trunc(axes.value, _C_INT), shape.pointer, null, null, _C_INT(0), null
+    made = f.external("new_array", POINTER, _object(f, "array"), *arguments)
+    with b.if_then(b.icmp_unsigned("!=", made, null)):
+        oldest = items.address(_SPARES).pointer
+        for place in range(_SPARES, 0, -1):
+            items.set_word(place, items.address(place - 1).pointer if place > 1 else _held(f, made))
+        f.external("Py_DecRef", ir.VoidType(), oldest)
+    b.ret(made)
+    return f
+
+
+def _is(given: View, word: int, name: str) -> Any:
+    return given.code.ir.icmp_unsigned("==", given.address(word).pointer, _object(given.code, name))
+
+
+def _equal(a: Int, b: Index) -> Any:
+    return a.code.ir.icmp_signed("==", a.value, raw(b))
+
+
+def _object(f: Function, name: str) -> Any:
+    symbol = f.ir.module.globals.get(f"python_{name}") or ir.GlobalVariable(f.ir.module, INT, f"python_{name}")
+    symbol.type = POINTER
+    return symbol
+
+
+def _held(f: Function, pointer: Any) -> Any:
+    f.external("Py_IncRef", ir.VoidType(), pointer)
+    return pointer
 
 
 def link_python() -> None:

@@ -81,12 +81,12 @@ def runs_of(groups: Sequence[np.ndarray], points: int) -> list[np.ndarray]:
 def write_extremes(module: ir.Module) -> None:
     """Add `extremes(field, sigma)`, as `Host.extremes` defines it, for at least RUN points.
 
-    The plan holds the addresses of the arrays of `runs_of`, of the float64 reach, and of an array like the result;
+    The plan holds the addresses of the arrays of `runs_of`, of the float64 reach, and of a stock for the result;
     then the count of groups.
     """
     f = Builtin(module, "extremes")
-    b, (field, sigma), (runs, firsts, reach, template) = f.ir, map(f.array, (0, 1)), map(f.plan.address, range(4))
-    count, result = f.plan.word(4), f.new(template)
+    b, (field, sigma), (runs, firsts, reach, stock) = f.ir, map(f.array, (0, 1)), map(f.plan.address, range(4))
+    count, result = f.plan.word(4), f.new(stock)
     doubles, floats, words = (ir.VectorType(kind, RUN) for kind in (DOUBLE, FLOAT, ir.IntType(32)))
     reaches = f.spread(reach.double(0), RUN)
 

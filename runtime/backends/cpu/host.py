@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from runtime.backends.cpu.builtins import binder, link_python
+from runtime.backends.cpu.builtins import binder, link_python, stock_of
 from runtime.backends.cpu.code import compiled
 from runtime.backends.cpu.expansion import PackedBasis, write_expansion
 from runtime.backends.cpu.gathers import RUN, runs_of, write_blend, write_extremes, write_finite, write_pick
@@ -67,9 +67,9 @@ class CompiledHost(Host):
     def extremes(self, groups: list[np.ndarray], points: int, reach: float) -> Callable[..., np.ndarray]:
         if points < RUN:
             return super().extremes(groups, points, reach)
-        arrays, template = [*runs_of(groups, points), np.array([reach])], np.empty(5 * len(groups))
-        plan = np.array([*(array.ctypes.data for array in arrays), id(template), len(groups)], np.int64)
-        return self._bind["extremes"](plan, (arrays, template))
+        arrays, stock = [*runs_of(groups, points), np.array([reach])], stock_of((5 * len(groups),), np.float64)
+        plan = np.array([*(array.ctypes.data for array in arrays), id(stock), len(groups)], np.int64)
+        return self._bind["extremes"](plan, (arrays, stock))
 
     def routine(
         self, stages: Sequence[Stage], shape: tuple[int, ...], threads: int, scratch_floats: int

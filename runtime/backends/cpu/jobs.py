@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from runtime.backends.cpu.builtins import Builtin, is_above
+from runtime.backends.cpu.builtins import Builtin, is_above, stock_of
 from runtime.backends.cpu.language import INT, POINTER, Function, Int, View, aligned_zeros
 
 JOB = "pppii"  # job(table, scratch, call, argument, number); `call` holds the addresses of the vector and the result
 _SPINS, _SLEEP_US = 200_000, 20
 _C_INT = ir.IntType(32)
-_TEMPLATE, _HELPERS, _IS_LONG, _SCRATCH, _SCRATCH_FLOATS, _STAGES, _HEADER = range(7)  # the words of a plan
+_STOCK, _HELPERS, _IS_LONG, _SCRATCH, _SCRATCH_FLOATS, _STAGES, _HEADER = range(7)  # the words of a plan
 _STAGE_WORDS = 4
 _VECTOR, _RESULT, _PLAN, _CLAIMED, _DONE, _CALL_WORDS = 0, 1, 2, 8, 16, 24  # of a call: counters are a line apart
 _PROCESS, _SIZE, _BUSY, _CALL, _SEATED, _INSIDE, _SEMAPHORE, _CREW_WORDS = *range(7), 16  # of the crew
@@ -35,10 +35,10 @@ def plan_of(
     stages: Sequence[Stage], shape: tuple[int, ...], threads: int, is_long: bool, scratch_floats: int = 0
 ) -> tuple[np.ndarray, object]:
     """What `run` is bound to. Other Python threads go on during a long call. Calls with scratch must take turns."""
-    template, scratch = np.broadcast_to(np.float32(0), shape), aligned_zeros((threads, scratch_floats))
-    words = [id(template), threads - 1, is_long, scratch.ctypes.data, scratch_floats, len(stages)]
+    stock, scratch = stock_of(shape, np.float32), aligned_zeros((threads, scratch_floats))
+    words = [id(stock), threads - 1, is_long, scratch.ctypes.data, scratch_floats, len(stages)]
     words += [word for job, table, *numbers, _ in stages for word in (job, table.ctypes.data, *numbers)]
-    return np.array(words, np.int64), (template, scratch, stages)
+    return np.array(words, np.int64), (stock, scratch, stages)
 
 
 def write_runner(module: ir.Module) -> None:
@@ -49,7 +49,7 @@ def write_runner(module: ir.Module) -> None:
     hire, share = _hire(module, crew, _help(module, crew, work)), _share(module, crew, work)
     f = Builtin(module, "run")
     b, call, helpers = f.ir, f.stack(2 * _CALL_WORDS), f.plan.word(_HELPERS)
-    result = f.given_or_new(1, f.plan.address(_TEMPLATE))
+    result = f.given_or_new(1, f.plan.address(_STOCK))
     for word, value in ((_VECTOR, f.array(0)), (_RESULT, f.data(result)), (_PLAN, f.plan)):
         call.set_word(word, value.pointer)
     for word in (_CLAIMED, _DONE):

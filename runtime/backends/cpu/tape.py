@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from runtime.backends.cpu.builtins import Builtin, is_above
+from runtime.backends.cpu.builtins import Builtin, is_above, stock_of
 from runtime.backends.cpu.language import DOUBLE, INT, POINTER, Function, Int, View
 from runtime.backends.tracing import Shape, record
 from sensors.routines import Formula
 
-# The header: instructions, bytes of scratch, the operand of the truth value, an array like the vector, and the sizes
+# The header: instructions, bytes of scratch, the operand of the truth value, a stock for the vector, and the sizes
 # of up to five arguments.
-_LENGTH, _SCRATCH_BYTES, _TRUTH, _TEMPLATE, _SIZES = range(5)
+_LENGTH, _SCRATCH_BYTES, _TRUTH, _STOCK, _SIZES = range(5)
 _HEADER, _WORDS = _SIZES + 5, 6
 _ABSOLUTE, _SCRATCH, _OUT, _ARGUMENTS = range(4)
 _STEPS, _SHIFT = 8, 4
@@ -50,7 +50,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 _OPERATIONS = (*_ELEMENTWISE, "take", "max", "product")
 
 
-def assemble(formula: Formula, shapes: Sequence[Shape]) -> tuple[np.ndarray, list[np.ndarray]]:
+def assemble(formula: Formula, shapes: Sequence[Shape]) -> tuple[np.ndarray, list[Any]]:
     """The tape of a formula, and the constants whose addresses it holds."""
     values, (truth, vector) = record(formula, shapes)
     places: dict[int, int] = {}
@@ -84,7 +84,7 @@ def assemble(formula: Formula, shapes: Sequence[Shape]) -> tuple[np.ndarray, lis
             emit(value.op, value.inputs[0].size if value.op == "max" else value.size, place, *operands)
     if places[id(vector)] != _OUT:
         emit("copy", vector.size, _OUT, places[id(vector)] | _STEPS)
-    constants.append(np.empty(vector.size))
+    constants.append(stock_of((vector.size,), np.float64))
     header = [len(code) // _WORDS, scratch, places[id(truth)], id(constants[-1])]
     header += map(math.prod, shapes)
     return np.array([*header, *[0] * (_HEADER - len(header)), *code], np.int64), constants
@@ -103,7 +103,7 @@ def write_interpreter(module: ir.Module) -> None:
     bases = f.stack(2 * _STEPS)
     with f.loop(f.count) as i:
         bases.set_word(i + _ARGUMENTS, f.doubles(i, f.plan.word(i + _SIZES)).pointer)
-    out = f.new(f.plan.address(_TEMPLATE))
+    out = f.new(f.plan.address(_STOCK))
     bases.set_word(_OUT, f.data(out).pointer)
     f.require(interpret(f.plan, bases), out)
     f.ir.ret(out.pointer)

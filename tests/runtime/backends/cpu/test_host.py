@@ -1,6 +1,7 @@
 """The compiled work around a backend against plain numpy, on sizes that nobody tuned for."""
 
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -80,6 +81,7 @@ def test_an_attempt_takes_plain_vectors_and_declines_all_else():
         assert attempt(plain).tolist() == [2, 4, 7]
     others = [values * 2, values[:2], values[None], values[::-1], values.astype(">f8"), values.astype(int), None]
     others += [[1.0, 2.0], [1.0, None, 2.0], tuple(values), np.ma.array(values), np.array(1.0), "abc"]
+    attempt(values * 2)
     counts = [sys.getrefcount(item) for item in (values, values.dtype)]
     assert all(attempt(other) is None for other in others * 50)
     assert counts == [sys.getrefcount(item) for item in (values, values.dtype)]
@@ -114,3 +116,28 @@ def test_losing_sensors_by_a_low_rank_change_equals_a_new_factorisation(lost, no
     direct = Conditional.of(covariance, quick.used)
     np.testing.assert_allclose(quick.variance, direct.variance, rtol=0.05)  # both lose digits at the smallest noise
     assert (np.abs(quick.judge(z, 50)[0] - direct.judge(z, 50)[0]) < 0.05 * np.sqrt(direct.variance)).all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda array: array,
+        lambda array: array[1:],
+        memoryview,
+        weakref.ref,
+        lambda array: array.setflags(write=False),
+        lambda array: array.resize(3, refcheck=False),
+        lambda array: array.resize((3, 2), refcheck=False),
+        lambda array: setattr(array, "dtype", np.int32),
+    ],
+)
+def test_an_array_serves_again_only_if_nobody_holds_it_or_has_changed_it(hold):
+    expand = HOSTS[1].expansion(np.zeros((2, 3), np.float32), np.ones((1, 6), np.float32), 0, np.ones(1)).expand
+    held = hold(expand(np.ones(1)))
+    for _ in range(4):
+        field = expand(np.full(1, 2.0))
+        assert (field.tolist(), field.dtype, field.flags.writeable) == ([[2.0] * 3] * 2, np.float32, True)
+        seen = held() if callable(held) else held
+        assert seen is None or (np.asarray(seen) == 1).all()
+        del field, seen
