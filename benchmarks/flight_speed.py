@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -156,7 +157,7 @@ def trouble():
     rows = []
     for count in (12, 32, 400, 1024):
         data = smooth_modes(40_000, count, 6)
-        built(f"trouble-{count}", data)
+        subsets = built(f"trouble-{count}", data)._tasks["T"].screen.consistency.subsets
         good, rng = data.tasks["T"].true_readings()[0], np.random.default_rng(0)
         cases = {  # each call has the trouble at another sensor
             "clean": [good],
@@ -165,7 +166,12 @@ def trouble():
             "unfamiliar": good + rng.standard_normal((50, count)),
         }
         cycles = {name: itertools.cycle(each) for name, each in cases.items()}
-        calls = {name: lambda c=cycle: runtime.reconstruct("T", next(c)).field for name, cycle in cycles.items()}
+
+        def call(cycle, forget=subsets.forget):
+            forget()  # so that the trouble is always new
+            return runtime.reconstruct("T", next(cycle)).field
+
+        calls = {name: partial(call, cycle) for name, cycle in cycles.items()}
         clean, *others = medians_ms(calls).values()
         rows.append((count, clean * 1e3, *(ms / clean for ms in others)))
     print_table(["sensors", "clean, us", "missing, over that", "faulty", "unfamiliar"], rows)

@@ -20,3 +20,8 @@ def interpreted(formula: Formula, shapes: Sequence[tuple[int, ...]]) -> Routine:
         return bool(passed)
 
     return routine
+
+
+def picked(vector: Any, indices: Any) -> Any:
+    """In a formula, by indices that it has computed."""
+    return np.take_along_axis(vector, indices.astype(int), 0)

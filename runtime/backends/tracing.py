@@ -1,7 +1,7 @@
 """Recording a numpy function, so that it can be replayed natively or written as ONNX and still be written only once.
 
-The function must be straight-line code on float64 vectors. Matrices appear only in products with a vector, and a
-truth value is 0 or 1.
+The function must be straight-line code on float64 vectors. Matrices appear only in products with a vector and in
+`solve`, and a truth value is 0 or 1.
 """
 
 import math
@@ -47,6 +47,10 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where:
             return _elementwise("where", *arguments)
+        if function is np.take_along_axis:
+            return Value("take", arguments[1].shape, [_value(part) for part in arguments[:2]])
+        if function is np.linalg.solve:  # of a positive definite matrix
+            return Value("solve", arguments[1].shape, [_value(part) for part in arguments])
         if function is np.concatenate:
             parts = [_value(part) for part in arguments[0]]
             return Value("concatenate", (sum(part.size for part in parts),), [part for part in parts if part.size])
@@ -69,6 +73,10 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise TypeError("a recorded function cannot branch on a value")
+
+    def astype(self, kind: type) -> "Value":
+        """Whole numbers stay float64."""
+        return self
 
     def reshape(self, *shape: int) -> "Value":
         return Value("view", np.empty(self.shape, bool).reshape(shape).shape, [self], 0)
@@ -112,7 +120,9 @@ def _elementwise(op: str, *inputs: Any) -> Value:
 
 
 def _product(a: Any, b: Any) -> Value:
-    """Always as rows times a vector. A matrix on the right must be a constant."""
+    """Rows times a vector, or the sum of the rows that a vector weighs."""
+    if isinstance(b, Value) and len(b.shape) == 2:
+        return Value("weigh", b.shape[1:], [_value(a), b])
     rows, vector = (_value(b.T), _value(a)) if len(b.shape) == 2 else (_value(a), _value(b))
     if rows.shape[-1:] != vector.shape:
         raise TypeError(f"cannot multiply {rows.shape} by {vector.shape}")

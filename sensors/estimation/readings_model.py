@@ -1,13 +1,11 @@
 """A Gaussian model of healthy readings. It predicts each sensor from the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-
-_LEAST_SHARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -63,23 +61,6 @@ class Conditional:
         variance[kept], variance[lost] = 1 / precision.diagonal()[kept], lost_covariance.diagonal()
         return cls(covariance, precision, used, fill, variance, lost_covariance)
 
-    def without(self, lost: Sequence[int]) -> "Conditional":
-        """From all sensors in use. Losing a few is a change of low rank, which needs no new factorisation."""
-        used, rows = self.used.copy(), self.precision[lost := list(lost)]
-        used[lost] = False
-        try:
-            solved = np.linalg.solve(rows[:, lost], np.concatenate([rows, np.eye(len(lost))], axis=1))
-        except np.linalg.LinAlgError:
-            return Conditional.of(self.covariance, used)
-        shifts, lost_covariance = solved[:, : len(used)], solved[:, len(used) :]
-        left = 1 - np.einsum("ij,ij->j", rows, shifts) * self.variance  # the share of each precision that remains
-        left[lost] = self.variance[lost] / lost_covariance.diagonal()
-        if not left.min() > _LEAST_SHARE:  # exact readings, and none to spare: the subtraction lost its digits
-            return Conditional.of(self.covariance, used)
-        return Conditional(
-            self.covariance, self.precision, used, shifts * -1.0 * used, self.variance / left, lost_covariance
-        )
-
     @cached_property
     def lost(self) -> np.ndarray:
         return (~self.used).nonzero()[0]
@@ -88,10 +69,6 @@ class Conditional:
     def used_variance(self) -> np.ndarray:
         """(n,): `variance`, and zero for a sensor not in use."""
         return self.variance * self.used
-
-    @property
-    def weight(self) -> np.ndarray:
-        return self.used / self.variance
 
     @property
     def predictor(self) -> np.ndarray:

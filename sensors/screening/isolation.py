@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sensors.layout import Layout
-from sensors.screening.consistency import Consistency, Fit
+from sensors.screening.consistency import MISSES, PREDICTED, Consistency, Fit
 from sensors.status import EITHER
 
 MAX_FAULTS = 3  # inconsistent readings left out of one call; more than that is an unfamiliar state
@@ -24,28 +24,27 @@ class Blame(NamedTuple):
 
 
 class Isolation:
-    def __init__(self, layout: Layout, consistency: Consistency, noise: np.ndarray) -> None:
-        """`noise` is the (n,) standard deviation of the scaled readings."""
-        self._layout, self._consistency, self._noise_variance = layout, consistency, noise**2
+    def __init__(self, layout: Layout, consistency: Consistency) -> None:
+        self._layout, self._consistency, self._least = layout, consistency, layout.min_sensors
         self._assumed = [sensor.noise_assumed for sensor in layout.sensors]
         hint = ". The sensor noise was assumed: if it is larger, declare it with --noise and train again"
         self.noise_hint = hint if any(self._assumed) else ""
 
     def __call__(self, z: np.ndarray, fit: Fit) -> Blame:
         """Leave out the worst sensor, again and again, until the rest agree."""
-        count = len(z) - len(fit.lost)
-        most = min((count - 1) // 2, count - self._layout.min_sensors, _SEARCH_DEPTH)  # more must stay than go
+        count = len(z) - len(fit.subset.lost)
+        most = min((count - 1) // 2, count - self._least, _SEARCH_DEPTH)  # more must stay than go
         blame, removed, before = Blame(fit, [], _UNEXPLAINED + self.noise_hint), list[int](), fit
         while len(removed) < most and not before.consistent and not self._is_hopeless(before, most - len(removed)):
-            runner_up, worst = before.parts.argsort()[-2:].tolist()
+            worst, runner_up = int(before.worst), int(before.runner_up)
             removed.append(worst)
-            rest = self._consistency.fit(z, [*before.lost, worst])
-            guilty = self._standing_out(z, removed, rest)
+            rest = self._consistency.fit(z, [*before.subset.lost, worst])
+            guilty = self._standing_out(removed, rest)
             if rest.consistent and guilty != removed:
-                rest = self._consistency.fit(z, [*fit.lost, *guilty])
+                rest = self._consistency.fit(z, [*fit.subset.lost, *guilty])
                 if not rest.consistent:
                     break
-            if rest.consistent and worst in guilty and self._is_a_toss_up(z, before, rest, worst, runner_up):
+            if rest.consistent and worst in guilty and self._is_a_toss_up(z, before, rest):
                 names = " or ".join(self._layout.sensors[index].name for index in sorted((worst, runner_up)))
                 doubt = f"{names} disagrees with the rest, and the other sensors cannot tell which: {EITHER}"
                 return blame._replace(doubt=doubt, rivals=(worst, runner_up))
@@ -56,24 +55,21 @@ class Isolation:
 
     def _is_hopeless(self, fit: Fit, removals: int) -> bool:
         """Whether the distance is spread so widely that a few sensors cannot carry it."""
-        return fit.distance > 2 * self._consistency.familiar + 4 * removals * fit.parts.max()
+        return fit.distance > 2 * self._consistency.familiar + 4 * removals * fit.worst_part
 
-    def _standing_out(self, z: np.ndarray, removed: list[int], rest: Fit) -> list[int]:
+    def _standing_out(self, removed: list[int], rest: Fit) -> list[int]:
         """The removed readings that are far off, even allowing for how odd the remaining ones are."""
         # While the rest disagree too, all of their distance might be an error of the model's.
         allowance = 1 + rest.distance / (self._consistency.samples if rest.consistent else 1)
-        limit, variance = self._consistency.limit, rest.given.variance
-        return [i for i in removed if (z[i] - rest.predicted[i]) ** 2 > limit[i] * variance[i] * allowance]
+        return [index for index in removed if rest.at(MISSES, index) > allowance]
 
-    def _is_a_toss_up(self, z: np.ndarray, before: Fit, rest: Fit, worst: int, runner_up: int) -> bool:
-        # The sum counts the spare sensors among the rest. With none, any culprit leaves a rest that agrees.
-        close = (
-            before.parts[worst] - before.parts[runner_up] < _CLEAR_LEAD or self._noise_variance @ rest.given.weight < 1
-        )
-        return bool(close) and self._consistency.fit(z, {*before.lost, runner_up}).consistent
+    def _is_a_toss_up(self, z: np.ndarray, before: Fit, rest: Fit) -> bool:
+        # With no spare sensor among the rest, any culprit leaves a rest that agrees.
+        close = before.worst_part - before.runner_up_part < _CLEAR_LEAD or rest.spare < 1
+        return close and self._consistency.fit(z, {*before.subset.lost, int(before.runner_up)}).consistent
 
     def _is_proven(self, z: np.ndarray, guilty: list[int], rest: Fit) -> bool:
         """An assumed noise condemns no sensor, and nor does a doubtful rest: then it takes more than the spread."""
         return len(guilty) <= MAX_FAULTS and all(
-            (rest.consistent and not self._assumed[i]) or abs(z[i] - rest.predicted[i]) > 1 for i in guilty
+            (rest.consistent and not self._assumed[i]) or abs(z.item(i) - rest.at(PREDICTED, i)) > 1 for i in guilty
         )

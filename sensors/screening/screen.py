@@ -5,7 +5,6 @@ coefficients; the n residuals, in the sensors' units; the novelty, above 1 if un
 """
 
 from collections.abc import Collection
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from sensors.estimation.readings_model import ReadingsModel
 from sensors.layout import Layout
 from sensors.ranges import Ranges
 from sensors.routines import Compiler, Routine, interpreted
-from sensors.screening.consistency import Consistency, Fit
+from sensors.screening.consistency import FIGURES, PREDICTED, Consistency, Fit
 from sensors.screening.isolation import Isolation
 from sensors.screening.manifold import Guard, Manifold
 from sensors.screening.verdict import Verdict
@@ -35,8 +34,8 @@ class Screen:
         self.layout, self.model, self.prior, self._compile = layout, model, prior, compile_
         self.size = 2 * count + prior.linear.shape[1] + 2
         self.residuals = slice(-2 - count, -2)
-        self.ranges, self.consistency = Ranges(layout), Consistency(model, compile_)
-        self._isolation = Isolation(layout, self.consistency, noise)
+        self.ranges, self.consistency = Ranges(layout), Consistency(model, noise, compile_)
+        self._isolation = Isolation(layout, self.consistency)
         self._manifold = Manifold(prior, noise) if len(prior.centres) else None
         self._estimators: dict[tuple[int, ...], tuple[Guard | None, Routine]] = {}
         # The whole of a call in which all is well, as a formula of the readings. It is false for any other.
@@ -57,32 +56,37 @@ class Screen:
         verdict, fit = Verdict(Status.DEGRADED if reasons else Status.OK, reasons), self.consistency.fit(z, reasons)
         if not fit.consistent:
             fit = self._blame(z, fit, verdict)
-        guard, estimate = self._estimator(fit.lost)
-        if not estimate(numbers, readings, fit.filled, fit.predicted, np.array(fit.distance)) and not verdict.note:
+        guard, estimate = self._estimator(fit.subset.lost)
+        if not estimate(numbers, readings, fit.values) and not verdict.note:
             verdict.status = Status.UNFAMILIAR
             verdict.note = _OUTSIDE + self._isolation.noise_hint
-        verdict.lost_covariance, verdict.coefficient_errors = fit.given.lost_covariance, guard.errors if guard else None
+        verdict.subset, verdict.coefficient_errors = fit.subset, guard.errors if guard else None
         return numbers, verdict
 
     def _blame(self, z: np.ndarray, fit: Fit, verdict: Verdict) -> Fit:
-        if self._manifold and self._manifold.is_past_the_edge(z, fit.given.used):
+        if self._manifold and self._manifold.is_past_the_edge(z, fit.subset.packed[: len(z)] > 0):
             verdict.status, verdict.note = Status.UNFAMILIAR, _OUTSIDE + self._isolation.noise_hint
             return fit
         fit, faulty, verdict.note, rivals = self._isolation(z, fit)
         verdict.status = Status.UNFAMILIAR if verdict.note else Status.SUSPECT
         verdict.reasons.update(dict.fromkeys(faulty, _INCONSISTENT))
-        verdict.doubts = {index: z.item(index) - fit.predicted.item(index) for index in (*faulty, *rivals)}
+        verdict.doubts = {index: z.item(index) - fit.at(PREDICTED, index) for index in (*faulty, *rivals)}
         return fit
 
     def _estimator(self, lost: tuple[int, ...]) -> tuple[Guard | None, Routine]:
         """A linear prior has one for every set of sensors in use."""
         key = lost if self._manifold else ()
         if (found := self._estimators.get(key)) is None:
-            guard = self._manifold.guard(self.consistency.given(key)) if self._manifold else None
-            formula = partial(_estimate, self.model, self.prior, guard, self.consistency.familiar)
+            subsets, count = self.consistency.subsets, len(self.model.mean)
+            guard = self._manifold.guard(subsets.conditional(subsets.without(key))) if self._manifold else None
+
+            def formula(readings: Any, values: Any) -> tuple[Any, Any]:
+                judged = values[:count], values[count : 2 * count], values[3 * count]
+                return _estimate(self.model, self.prior, guard, self.consistency.familiar, readings, *judged)
+
             if len(self._estimators) >= _CACHED_GUARDS:
                 self._estimators = {(): self._estimators[()]}
-            self._estimators[key] = found = guard, self._compile(formula, [*[self.model.mean.shape] * 3, ()])
+            self._estimators[key] = found = guard, self._compile(formula, [(count,), (3 * count + FIGURES,)])
         return found
 
 
@@ -112,7 +116,7 @@ def _widening(model: ReadingsModel, distance: Any) -> Any:
 
 def _all_well(ranges: Ranges, consistency: Consistency, model: ReadingsModel, prior: Prior, guard: Guard | None) -> Any:
     def formula(readings: Any) -> tuple[Any, Any]:
-        z, everyone = model.scaled(readings), consistency.everyone
+        z, everyone = model.scaled(readings), consistency.subsets.everyone
         consistent, predicted, _, distance = consistency.formula(z, everyone.precision, everyone.used_variance)
         holds, numbers = _estimate(model, prior, guard, consistency.familiar, readings, z, predicted, distance)
         return ranges.usable(readings).all() & consistent & holds, numbers

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from runtime.backends.cpu.algebra import product, solve, weigh
 from runtime.backends.cpu.builtins import Builtin, is_above, stock_of
 from runtime.backends.cpu.language import DOUBLE, INT, POINTER, Function, Int, View
 from runtime.backends.tracing import Shape, record
@@ -22,7 +23,7 @@ _LENGTH, _SCRATCH_BYTES, _TRUTH, _STOCK, _SIZES = range(5)
 _HEADER, _WORDS = _SIZES + 5, 6
 _ABSOLUTE, _SCRATCH, _OUT, _ARGUMENTS = range(4)
 _STEPS, _SHIFT = 8, 4
-_LANES, _AT_ONCE = 8, 4  # doubles in a product, and in other operations
+_AT_ONCE = 4  # doubles
 
 
 def _maximum(f: Function, a: Any, b: Any) -> Any:
@@ -47,7 +48,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "exp": lambda f, a, b, c: _intrinsic(f, "exp", a),
     "sqrt": lambda f, a, b, c: _intrinsic(f, "sqrt", a),
 }
-_OPERATIONS = (*_ELEMENTWISE, "take", "max", "product")
+_OPERATIONS = (*_ELEMENTWISE, "take", "max", "product", "weigh", "solve")
 
 
 def assemble(formula: Formula, shapes: Sequence[Shape]) -> tuple[np.ndarray, list[Any]]:
@@ -80,6 +81,13 @@ def assemble(formula: Formula, shapes: Sequence[Shape]) -> tuple[np.ndarray, lis
                 place += 8 * part.size << _SHIFT
         elif value.op == "product":  # the third operand is the length of a row
             emit("product", value.size, place, *operands, value.inputs[1].size << _SHIFT)
+        elif value.op == "weigh":  # the third operand is the count of rows
+            emit("weigh", value.size, place, *operands, value.inputs[0].size << _SHIFT)
+        elif value.op == "solve":  # in place, on copies
+            work, scratch = scratch << _SHIFT | _SCRATCH, scratch + 8 * value.inputs[0].size
+            for part, target, operand in zip(value.inputs, (work, place), operands, strict=True):
+                emit("copy", part.size, target, operand)
+            emit("solve", value.shape[1], place, work, work, len(value) << _SHIFT)
         elif value.op in _OPERATIONS:
             emit(value.op, value.inputs[0].size if value.op == "max" else value.size, place, *operands)
     if places[id(vector)] != _OUT:
@@ -124,13 +132,17 @@ def _interpreter(module: ir.Module) -> Function:
         op, length, *operands = (tape.word(counter * _WORDS + _HEADER + i) for i in range(_WORDS))
         out, *inputs = map(locate, operands)
         steps = [Int(f, b.lshr(b.and_(operand.value, INT(_STEPS)), INT(3))) for operand in operands[1:]]
-        done = b.append_basic_block()
+        size, done = Int(f, b.lshr(operands[3].value, INT(_SHIFT))), b.append_basic_block()
         switch = b.switch(op.value, done)
         for number, name in enumerate(_OPERATIONS):
             b.position_at_end(block := b.append_basic_block())
             switch.add_case(number, block)
             if name == "product":
-                _product(f, sums, out, inputs[0], inputs[1], length, Int(f, b.lshr(operands[3].value, INT(_SHIFT))))
+                product(sums, out, inputs[0], inputs[1], length, size)
+            elif name == "weigh":
+                weigh(out, inputs[0], inputs[1], size, length)
+            elif name == "solve":
+                solve(out, inputs[0], size, length)
             elif name == "max":
                 first = [inputs[0].double(0)]
                 out.set_word(0, *f.fold(length, first, lambda i, s: [_maximum(f, inputs[0].double(i), s[0])]))
@@ -167,32 +179,3 @@ def _elementwise(
                 i = start.at_most(length - _AT_ONCE)
                 values = (b.load(view.shifted(i * stride).pointer, typ=wide, align=8) for view, stride in sources)
                 b.store(operation(f, *values), out.shifted(i * 2).pointer, align=8)
-
-
-def _product(f: Function, sums: list[Any], out: View, rows: View, vector: View, height: Int, width: Int) -> None:
-    """Four rows at a time, which share the loads of the vector. At the bottom the last row is computed again."""
-    b, wide = f.ir, ir.VectorType(DOUBLE, _LANES)
-    whole = Int(f, b.and_(width.value, INT(-_LANES)))
-    with f.loop(height, len(sums)) as top:
-        lines = [(top + i).at_most(height - 1) for i in range(len(sums))]
-        starts = [rows.shifted(line * width * 2) for line in lines]
-
-        def step(kind: Any, name: str, j: Int, totals: list[Any]) -> list[Any]:
-            x, *others = (b.load(view.shifted(j * 2).pointer, typ=kind, align=8) for view in (vector, *starts))
-            return [f.external(name, kind, row, x, total) for row, total in zip(others, totals, strict=True)]
-
-        for total in sums:
-            b.store(DOUBLE(0), total)
-        with b.if_then(is_above(whole, 0)):
-            zeros = [wide([0.0] * _LANES)] * len(sums)
-            lanes = f.fold(whole, zeros, lambda j, s: step(wide, f"llvm.fmuladd.v{_LANES}f64", j, s), _LANES)
-            for total, part in zip(sums, lanes, strict=True):
-                name = f"llvm.vector.reduce.fadd.v{_LANES}f64"
-                b.store(f.external(name, DOUBLE, DOUBLE(-0.0), part, fastmath=["reassoc"]), total)
-        with b.if_then(whole.below(width)):
-            first = [b.load(total) for total in sums]
-            ends = f.fold(width - whole, first, lambda j, s: step(DOUBLE, "llvm.fmuladd.f64", j + whole, s))
-            for total, end in zip(sums, ends, strict=True):
-                b.store(end, total)
-        for line, total in zip(lines, sums, strict=True):
-            out.set_word(line, b.load(total))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from runtime.backends.cpu.host import CompiledHost
 from runtime.backends.host import Host
 from sensors.estimation.readings_model import Conditional
+from sensors.screening.subsets import Subsets
 
 HOSTS = Host(), CompiledHost(2)
 
@@ -107,13 +108,16 @@ def test_the_extremes_of_regions_match():
     assert outs[0, 4, 1] == pytest.approx((field + 2.5 * sigma)[2:].max())
 
 
-@given(st.sets(st.integers(0, 11), min_size=1, max_size=9), st.sampled_from([1e-1, 1e-3, 1e-6]))
-def test_losing_sensors_by_a_low_rank_change_equals_a_new_factorisation(lost, noise):
+@given(st.sets(st.integers(0, 11), min_size=1, max_size=9), st.sampled_from([1e-1, 1e-3, 1e-6]), st.sampled_from(HOSTS))
+def test_losing_sensors_by_a_low_rank_change_equals_a_new_factorisation(lost, noise, host):
     rng = np.random.default_rng(0)
     modes = rng.standard_normal((5, 12))
     covariance, z = modes.T @ modes + noise**2 * np.eye(12), rng.standard_normal(5) @ modes
-    quick = Conditional.of(covariance, np.ones(12, bool)).without(sorted(lost))
-    direct = Conditional.of(covariance, quick.used)
+    subsets = Subsets(covariance, host.compile)
+    quick = subsets.conditional(subsets.without(tuple(sorted(lost))))
+    direct = Conditional.of(covariance, ~np.isin(range(12), list(lost)))
+    assert noise < 0.1 or quick.precision is subsets.everyone.precision
+    np.testing.assert_allclose(quick.lost_covariance, direct.lost_covariance, atol=0.05 * direct.lost_covariance.max())
     np.testing.assert_allclose(quick.variance, direct.variance, rtol=0.05)  # both lose digits at the smallest noise
     assert (np.abs(quick.judge(z, 50)[0] - direct.judge(z, 50)[0]) < 0.05 * np.sqrt(direct.variance)).all()
 
