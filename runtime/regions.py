@@ -81,6 +81,7 @@ class RegionMap:
         self.limited = {name: i for i, name in enumerate(filled) if name in limits}
         self.points = np.concatenate([np.zeros(0, int), *filled.values()])
         self._size = 5 * len(filled)
+        self._unknown = Summary(self._columns, self.limited, np.broadcast_to(np.nan, self._size), not filled)
         if filled:
             low, high = np.array([limits.get(name, Limits()).bounds for name in filled]).T
             counts = np.array([len(indices) for indices in filled.values()])
@@ -89,16 +90,15 @@ class RegionMap:
             self._if_calm, self._figures = host.attempt(formula, shapes), host.compile(formula, shapes)
 
     def summary(self, field: np.ndarray, sigma: np.ndarray) -> Summary:
-        """From a field and its sigma, of which only the regions' points are read."""
-        if not self._size:
-            return Summary(self._columns, self.limited, self.points, True)
+        """From a field and its sigma, of which only the regions' points are read. There must be some."""
         table, calm = self._if_calm(extremes := self._extremes(field, sigma)), True
         if table is None:
             calm = self._figures(table := np.empty(self._size), extremes)
         return Summary(self._columns, self.limited, table, calm)
 
     def unknown(self) -> Summary:
-        return Summary(self._columns, self.limited, np.full(self._size, np.nan), False)
+        """For a FAILED call, or where no region has a point."""
+        return self._unknown
 
 
 def _figures(counts: np.ndarray, low: np.ndarray, high: np.ndarray, extremes: Any) -> tuple[Any, Any]:

@@ -112,12 +112,11 @@ class Result:
     @_lazy
     def peak(self) -> Peak:
         if self.status is Status.FAILED:
-            return Peak(math.nan, -1, (math.nan,) * len(self.scene.positions(0)), math.nan)
-        point = int(self.field.argmax())
-        point = int(np.nanargmax(self.field)) if math.isnan(self.field.item(point)) else point
-        return Peak(
-            self.field.item(point), point, tuple(self.scene.positions(point).tolist()), self.shared_sigma.item(point)
-        )
+            return Peak(math.nan, -1, (math.nan,) * len(self.scene.position(0)), math.nan)
+        field = self.field
+        point = int(field.argmax())
+        point = int(np.nanargmax(field)) if math.isnan(field.item(point)) else point
+        return Peak(field.item(point), point, self.scene.position(point), self.shared_sigma.item(point))
 
     @_lazy
     def backend(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,17 @@ class Scene:
         """(..., 2 or 3), x first. Where a grid has no coordinates, they count its columns and rows."""
         if "points" in self.geometry:
             return self.geometry["points"][points].astype(np.float64)
-        index = np.unravel_index(points, self.shape)
-        axes = ((self.geometry.get(key), step) for key, step in zip("xyz", index[::-1], strict=False))
-        return np.stack([step if a is None else a[step if a.ndim == 1 else index] for a, step in axes], -1).astype(
-            float
-        )
+        return np.stack(self._on_grid(np.unravel_index(points, self.shape)), -1).astype(float)
+
+    def position(self, point: int) -> tuple[float, ...]:
+        """As `positions`, and several times as fast for one."""
+        if "points" in self.geometry:
+            return tuple(map(float, self.geometry["points"][point].tolist()))
+        index = [0] * len(self.shape)
+        for axis in reversed(range(len(index))):
+            point, index[axis] = divmod(point, self.shape[axis])
+        return tuple(map(float, self._on_grid(tuple(index))))
+
+    def _on_grid(self, index: tuple[Any, ...]) -> list[Any]:
+        axes = zip(map(self.geometry.get, "xyz"), index[::-1], strict=False)
+        return [step if values is None else values[step if values.ndim == 1 else index] for values, step in axes]

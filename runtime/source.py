@@ -70,7 +70,7 @@ class Source:
         result.field = out
 
     def summary(self, result: Result) -> Summary:
-        if result.status is Status.FAILED:
+        if result.status is Status.FAILED or not len(self.regions.points):
             return self.regions.unknown()
         is_whole = self._regions_are_most or result.known_field is not None
         return self.regions.summary(

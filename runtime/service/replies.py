@@ -58,19 +58,23 @@ def reconstruction(served: ServedModel, spec: TaskSpec, result: Result | None, w
 
 def estimate(served: ServedModel, spec: TaskSpec, result: Result | None, wants: int) -> Parts:
     names, sensors, inputs = served.manifest.regions, len(spec.layout.sensors), len(served.manifest.inputs)
-    regions = np.zeros((len(names), 6), "<f4")  # five figures, and then the alarm as a u32
+    figures: np.ndarray | float | None
     if result:
-        status, regions[:, :5], alarms = result.status, result.regions.figures(), result.alarms
+        status, figures, alarms = result.status, result.regions.figures() if names else None, result.alarms
         rejected, rejected_inputs = len(result.verdict.reasons), len(result.rejected_inputs)
         value, point, _, sigma = result.peak
         event = -1 if result.event is None else result.event.point
     else:
-        status, regions[:, :5], alarms = Status.FAILED, np.nan, tuple(spec.limits)
+        status, figures, alarms = Status.FAILED, np.nan, tuple(spec.limits)
         rejected, rejected_inputs, value, point, sigma, event = 0, 0, math.nan, -1, math.nan, -1
-    if alarms:
-        regions.view("<u4")[:, 5] = [name in alarms for name in names]
     counts = spec.output_size, sensors, rejected, inputs, rejected_inputs, len(names), len(alarms)
-    small = [_SUMMARY.pack(served.short_id, status, *counts, value, sigma, point, event), regions.tobytes()]
+    small = [_SUMMARY.pack(served.short_id, status, *counts, value, sigma, point, event)]
+    if names:
+        regions = np.zeros((len(names), 6), "<f4")  # five figures, and then the alarm as a u32
+        regions[:, :5] = figures
+        if alarms:
+            regions.view("<u4")[:, 5] = [name in alarms for name in names]
+        small.append(regions.tobytes())
     if wants & _DETAILS:
         small.append(_details(result, sensors, inputs))
     return [b"".join(small), *(_fields(spec, result, wants) if wants else ())]

@@ -3,8 +3,6 @@
 import struct
 from typing import NamedTuple
 
-import numpy as np
-
 from runtime.service.protocol import Error, Refusal, Want
 
 _U32, _TWO_U32 = struct.Struct("<I"), struct.Struct("<2I")
@@ -14,8 +12,8 @@ _ALL_WANTS = sum(Want)
 
 class Call(NamedTuple):
     task: str
-    readings: np.ndarray  # (n,) float64
-    inputs: np.ndarray | None  # (m,) float64
+    readings: list[float]
+    inputs: list[float] | None
     time: float | None  # seconds; None for a snapshot
     stream: int
     wants: int  # the sum of some Want
@@ -31,7 +29,7 @@ def reconstruction(body: bytes) -> Call:
     count = int.from_bytes(body[:4], "little")
     if len(body) < 4 + 8 * count:
         raise Refusal(Error.MALFORMED, f"A body of {len(body)} bytes cannot hold a count and {count} readings.")
-    return Call(_name(body[4 + 8 * count :]), np.frombuffer(body, "<f8", count, 4), None, None, 0, 0)
+    return Call(_name(body[4 + 8 * count :]), list(struct.unpack_from(f"<{count}d", body, 4)), None, None, 0, 0)
 
 
 def calls(body: bytes) -> list[Call]:
@@ -44,7 +42,7 @@ def calls(body: bytes) -> list[Call]:
         name = numbers + 8 * (readings + inputs)
         if len(body) < (start := name + letters) or wants > _ALL_WANTS or zero:
             raise Refusal(Error.MALFORMED, "A call is longer than the body, or wants what there is not.")
-        values = np.frombuffer(body, "<f8", readings + inputs, numbers)
+        values = list(struct.unpack_from(f"<{readings + inputs}d", body, numbers))  # quicker than through numpy
         given, time = values[readings:] if inputs else None, time if time == time else None
         found.append(Call(_name(body[name:start]), values[:readings], given, time, stream, wants))
     return found

@@ -50,7 +50,9 @@ class Subsets:
         """`lost` is in order."""
         if (subset := self._known.get(lost)) is None:
             subset = self._lowered(lost) or self._packed(lost, self._afresh(lost))
-            self._cached_values += 100 + subset.packed.size + self._count**2 * (subset.precision is not self._all.precision)
+            self._cached_values += (
+                100 + subset.packed.size + self._count**2 * (subset.precision is not self._all.precision)
+            )
             if self._cached_values > _CACHE_VALUES:
                 self.forget()
             self._known[lost] = subset

@@ -1,5 +1,6 @@
 """Fields as `.npz`."""
 
+import os
 import tempfile
 import zipfile
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,9 @@ from trainer.data.writers import check_space, field_name
 def write(replay: Replay, path: Path) -> None:
     """A zip takes one member at a time, so the field goes straight in and the other arrays wait in scratch files."""
     check_space(path, replay.size_bytes * (1.5 if replay.has_sigma else 1))
-    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive, ExitStack() as stack:
+    with atomic_path(path) as temporary, ExitStack() as stack:
+        file = stack.enter_context(temporary.open("wb"))
+        archive = stack.enter_context(zipfile.ZipFile(file, "w"))
         waiting: dict[str, IO[bytes]] = {}
         sizes: list[int] = []
         written: Future[None] | None = None
@@ -30,7 +33,7 @@ def write(replay: Replay, path: Path) -> None:
                     np.save(waiting[key], values if values.strides[0] else values[:1])  # One may stand for all rows.
                 if written:
                     written.result()
-                written = disk.submit(_append, member, field, 0 if sizes else len(replay.rows))
+                written = disk.submit(_append, file, member, field, 0 if sizes else len(replay.rows))
                 sizes.append(len(field))
             if written:
                 written.result()
@@ -39,18 +42,19 @@ def write(replay: Replay, path: Path) -> None:
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 for index, size in enumerate(sizes):
                     values = np.load(scratch)
-                    _append(
-                        member, np.broadcast_to(values, (size, *values.shape[1:])), 0 if index else len(replay.rows)
-                    )
+                    rows = np.broadcast_to(values, (size, *values.shape[1:]))
+                    _append(file, member, rows, 0 if index else len(replay.rows))
         facts = {"unit": replay.spec.unit, "time_unit": replay.time_unit, **replay.names}
         for key, fact in (facts | replay.geometry).items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(fact), allow_pickle=False)
 
 
-def _append(member: IO[bytes], values: np.ndarray, total_rows: int) -> None:
+def _append(file: IO[bytes], member: IO[bytes], values: np.ndarray, total_rows: int) -> None:
     """The first rows of an array come with the count of all, for its header."""
     if total_rows:
         header = {"descr": values.dtype.str, "fortran_order": False, "shape": (total_rows, *values.shape[1:])}
         np.lib.format.write_array_header_1_0(member, header)
     member.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    if hasattr(os, "posix_fadvise"):  # the disk starts now, and not at the final sync
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
