@@ -14,6 +14,7 @@ from runtime.operator.mesh_modes import MeshModes
 from runtime.operator.transform import transform
 
 Weights = dict[str, Tensor]
+_HIDDEN_AT_ONCE = 2**20  # on a CPU, where more would leave the cache
 
 
 class MtlFno:
@@ -76,8 +77,14 @@ def _forward_on_mesh(weights: Mapping[str, Tensor], inputs: Tensor, mesh: MeshMo
 
 
 def _pointwise(weights: Mapping[str, Tensor], name: str, x: Tensor) -> Tensor:
-    hidden = functional.gelu(functional.linear(x, weights[f"{name}.0.weight"].T, weights[f"{name}.0.bias"]))
-    return functional.linear(hidden, weights[f"{name}.1.weight"].T, weights[f"{name}.1.bias"])
+    def through(rows: Tensor) -> Tensor:
+        hidden = functional.gelu(functional.linear(rows, weights[f"{name}.0.weight"].T, weights[f"{name}.0.bias"]))
+        return functional.linear(hidden, weights[f"{name}.1.weight"].T, weights[f"{name}.1.bias"])
+
+    count = math.prod(x.shape[:-1]) * len(weights[f"{name}.0.bias"]) // _HIDDEN_AT_ONCE
+    if x.is_cuda or count < 2:
+        return through(x)
+    return torch.cat([through(rows) for rows in x.flatten(0, -2).chunk(count)]).view(*x.shape[:-1], -1)
 
 
 def _add_spectral(spatial: Tensor, x: Tensor, spectral: Tensor) -> Tensor:
