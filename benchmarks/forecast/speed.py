@@ -11,6 +11,7 @@ import typer
 import runtime
 from export.bundling import make_bundle
 from mtl_fno.output import print_table
+from runtime.backends.per_task import available_cores
 from trainer.cases.flows.samples import FLOWS, simulate
 from trainer.forecast.cno import CNO
 from trainer.forecast.forecaster import Forecaster
@@ -21,7 +22,7 @@ from trainer.forecast.training import HORIZON
 def main(
     grid: int = 128,
     width: int = 8,
-    threads: int = 1,
+    threads: int = available_cores(),
     repeats: Annotated[int, typer.Option(help="Ten-step forecasts by each, in turn.")] = 9,
 ) -> None:
     torch.set_num_threads(threads)

@@ -6,10 +6,12 @@ from torch import nn
 
 from export.onnx.builder import GraphBuilder
 from export.onnx.task import FLAVOURS
+from runtime.backends.cpu.forecaster import FORCING
 from runtime.backends.known_answers import known_answer
 from runtime.bundle.contents import Bundle
 from runtime.bundle.manifest import ForecasterSpec
-from trainer.forecast.cno import SLOPE, Block, Level, Residual, resampling
+from runtime.operator.resampling import SLOPE, resampling
+from trainer.forecast.cno import Block, Level, Residual
 from trainer.forecast.forecaster import Forecaster
 from trainer.forecast.stored import load_forecaster
 
@@ -24,7 +26,7 @@ def export_forecaster(
     with torch.no_grad():
         changes = model.double().scaled_change(torch.from_numpy(states).double()).numpy()
     trials = [(state.ravel().astype(np.float32), change.ravel()) for state, change in zip(states, changes, strict=True)]
-    exported = known_answer(*trials[0])
+    exported = known_answer(*trials[0]) | {FORCING: model.forcing.float().numpy()}
     for flavour in FLAVOURS:
         g = GraphBuilder(checkpoint.arrays_of(spec))
         exported |= g.stored(flavour, _Writer(g, model).network("input"), spec.input_size, spec.output_size)

@@ -1,6 +1,7 @@
 """The `numpy` backend: the float64 reference. It is slow, and serves where the `cpu` kernels cannot start."""
 
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from runtime.backends.host import Host
 from runtime.backends.per_task import PerTaskBackend, PriorAlone, Runner, available_cores
 from runtime.bundle.contents import Bundle
 from runtime.bundle.graphs import graph_of
-from runtime.bundle.manifest import TaskSpec
+from runtime.bundle.manifest import ForecasterSpec, TaskSpec
 from runtime.errors import BackendError, NoForecasts
 from runtime.operator.parts import TaskParts
 from runtime.operator.reference import reference_field
@@ -23,7 +24,7 @@ class NumpyBackend(PerTaskBackend):
         runners: dict[str, Runner] = {
             t.key: _Reference(bundle, t) if t.grid else PriorAlone(bundle, t, host) for t in tasks
         }
-        super().__init__(bundle, runners | forecaster_sessions(bundle, threads))
+        super().__init__(bundle, runners | forecaster_sessions(bundle, bundle.manifest.forecasters, threads))
 
 
 class _Reference:
@@ -49,9 +50,9 @@ class _Absent:
         return []
 
 
-def forecaster_sessions(bundle: Bundle, threads: int | None) -> dict[str, Runner]:
-    """On a CPU, only a forecaster needs ONNX Runtime. Without it, the bundle's tasks still serve."""
-    if not bundle.manifest.forecasters:
+def forecaster_sessions(bundle: Bundle, specs: Sequence[ForecasterSpec], threads: int | None) -> dict[str, Runner]:
+    """For forecasters that no kernels serve. Without ONNX Runtime, the bundle's tasks still serve."""
+    if not specs:
         return {}
     from runtime.backends.ort.session import Session
     from runtime.backends.vendor import import_onnxruntime
@@ -62,7 +63,5 @@ def forecaster_sessions(bundle: Bundle, threads: int | None) -> dict[str, Runner
         if not bundle.manifest.tasks:
             raise
         log.warning("%s", why := f"This model can reconstruct, but not forecast: {error}.")
-        return {spec.key: _Absent(why) for spec in bundle.manifest.forecasters}
-    return {
-        s.key: Session(graph_of(bundle, s, "cpu"), threads or available_cores()) for s in bundle.manifest.forecasters
-    }
+        return {spec.key: _Absent(why) for spec in specs}
+    return {s.key: Session(graph_of(bundle, s, "cpu"), threads or available_cores()) for s in specs}

@@ -5,12 +5,16 @@ import json
 import numpy as np
 import pytest
 import torch
+from scipy import signal
 
 import runtime
 from export.bundling import make_bundle
 from mtl_fno.commands.forecaster import app
 from runtime import Status, backends
+from runtime.backends.cpu.forecaster import FORCING, CpuForecaster
+from runtime.backends.cpu.host import CompiledHost
 from runtime.bundle.contents import Bundle, write_bundle
+from runtime.operator.resampling import resampling
 from tests.commands import invoke
 from tests.models import bumps, healthy
 from trainer.cases.flows.samples import FLOWS, flow_dataset, simulate
@@ -72,6 +76,29 @@ def test_every_backend_forecasts_as_pytorch_does(ground, bundle, backend):
             # Against each field's own change, which is far smaller than the field.
             error, change = (np.abs(a).max(axis=(0, 2, 3)) for a in (forecast.states - expected, expected - state))
             assert (error < 1e-3 * change).all()
+
+
+@pytest.mark.parametrize(("grid", "width"), [(16, 1), (72, 2), (64, 5)])
+def test_the_kernels_match_pytorch_in_float64_on_any_thread_count(grid, width):
+    network = Forecaster(FLOWS["advection-diffusion"], CNO, grid, width)
+    checkpoint = with_forecaster(None, network, 0.1)
+    spec, state = checkpoint.manifest.forecasters[0], np.random.default_rng(0).standard_normal((1, 1, grid, grid))
+    state = np.resize(np.float32(state), (1, len(spec.fields), grid, grid))
+    arrays = checkpoint.arrays_of(spec) | {FORCING: network.forcing.numpy()}
+    one, three = (CpuForecaster(spec, arrays, CompiledHost(n), n).run(state.ravel()) for n in (1, 3))
+    expected = network.double().scaled_change(torch.from_numpy(state).double()).detach().numpy().ravel()
+    np.testing.assert_allclose(one, expected, atol=2e-5 * abs(expected).max())
+    np.testing.assert_array_equal(one, three)
+
+
+@pytest.mark.parametrize("old", [3, 4, 16])
+def test_resampling_is_scipys(old):
+    np.testing.assert_allclose(resampling(old, 2 * old), signal.resample(np.eye(old), 2 * old), atol=1e-12)
+
+
+def test_the_graph_for_onnx_runtime_forecasts_as_the_kernels_do(bundle, model, water):
+    on_graph = runtime.Model(bundle, "numpy").forecast("shallow-water", water, 1).states
+    np.testing.assert_allclose(on_graph, model.forecast("shallow-water", water, 1).states, rtol=1e-5, atol=1e-5)
 
 
 def test_the_default_model_forecasts_by_field_name(bundle, model, water, tmp_path, monkeypatch):

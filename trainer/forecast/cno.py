@@ -1,23 +1,12 @@
 """The convolutional neural operator (Raonic et al., 2023) on a periodic square."""
 
-from functools import cache
-
-import numpy as np
 import torch
-from scipy import signal
 from torch import Tensor, nn
 from torch.nn import functional
 
+from runtime.operator.resampling import SLOPE, resampling
+
 LEVELS = 3
-SLOPE = 0.2
-
-
-@cache
-def resampling(old: int, new: int) -> np.ndarray:
-    """(new, old): the ideal low-pass filter and interpolation between two periodic grids."""
-    if new < old:
-        return np.ascontiguousarray(resampling(new, old).T) * (new / old)
-    return signal.resample(np.eye(old), new)
 
 
 class FilteredActivation(nn.Module):

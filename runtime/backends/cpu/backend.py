@@ -24,4 +24,10 @@ class CpuBackend(PerTaskBackend):
 
                 operator = CpuOperator(manifest.operator, grid, threads)
                 runners |= {t.key: WithOperator(bundle, t, operator, host) for t in manifest.tasks if t.grid == grid}
-        super().__init__(bundle, runners | forecaster_sessions(bundle, threads))
+        for spec in manifest.forecasters:
+            from runtime.backends.cpu.forecaster import FORCING, CpuForecaster
+
+            if FORCING in (arrays := bundle.arrays_of(spec)):
+                runners[spec.key] = CpuForecaster(spec, arrays, host, threads)
+        others = [spec for spec in manifest.forecasters if spec.key not in runners]
+        super().__init__(bundle, runners | forecaster_sessions(bundle, others, threads))

@@ -1,9 +1,10 @@
-"""The few vector loops that the operator is made of, written in place for the sizes at hand.
+"""The few vector loops that the operator and the forecaster are made of, written in place for the sizes at hand.
 
 Every row that they take is a whole number of vectors.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,28 +29,42 @@ def _toom_cook() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 PATCH_MATRIX, KERNEL_MATRIX, OUTPUT_MATRIX = _toom_cook()  # (6, 6), (6, 3) and (4, 6)
 
 
-def product(out: View, a: View, b: View, plus: View | None = None) -> None:
-    """out = plus + a @ b, where `plus` is a matrix or one row for all. `out` shares no memory with the others."""
-    f, (height, depth), width = out.code, a.shape, b.shape[1]
-    assert not width % LANES and depth == b.shape[0] and out.shape == (height, width)
+def product(out: View, a: View, b: View, plus: View | None = None, *more: tuple[View, View]) -> None:
+    """out = plus + a @ b + ..., where `plus` is a matrix or one row for all. `out` shares no memory with the others."""
+    _tiled(out, plus, lambda add, sums: reduce(add, [(a, b), *more], sums))
+
+
+def products(out: View, count: int, term: Callable[[Int], tuple[View, View]]) -> None:
+    """out = the sum of the products of `count` pairs."""
+    _tiled(out, None, lambda add, sums: out.code.fold(count, sums, lambda i, so_far: add(so_far, term(i))))
+
+
+def _tiled(out: View, plus: View | None, terms: Callable[[Any, list[Any]], list[Any]]) -> None:
+    f, (height, width) = out.code, out.shape
     rows, vectors = _tile(height, width // LANES)
     places = [(row, vector * LANES) for row in range(rows) for vector in range(vectors)]
     with f.loop(height, rows) as line, f.loop(width, vectors * LANES) as left:
         top = line.at_most(height - rows)  # at the bottom edge, some rows are computed again
-        lines, columns, corner = a[top].transposed(0), b.shifted(left), out[top].shifted(left)
 
-        def step(k: Int, sums: list[Any]) -> list[Any]:
-            column, row = lines[k], columns[k]
-            right = {at: row.shifted(at).load() for _, at in places[:vectors]}
-            scalars = [column.shifted(i * a.strides[0]).broadcast() for i in range(rows)]
-            return [f.fma(scalars[i], right[at], total) for (i, at), total in zip(places, sums, strict=True)]
+        def add(first: list[Any], term: tuple[View, View]) -> list[Any]:
+            a, b = term
+            assert not width % LANES and a.shape == (height, b.shape[0]) and b.shape[1] == width
+            lines, columns = a[top], b.shifted(left)
 
-        first = [f.splat(0)] * len(places)
+            def step(k: Int, sums: list[Any]) -> list[Any]:
+                column, row = lines[k], columns[k]
+                right = {at: row.shifted(at).load() for _, at in places[:vectors]}
+                scalars = [column.shifted(i * a.strides[0]).broadcast() for i in range(rows)]
+                return [f.fma(scalars[i], right[at], total) for (i, at), total in zip(places, sums, strict=True)]
+
+            return f.fold(b.shape[0], first, step)
+
+        sums, corner = [f.splat(0)] * len(places), out[top].shifted(left)
         if plus:
             stride = plus.strides[0] if len(plus.shape) == 2 else 0
             start = plus.shifted(top * stride + left)
-            first = [start.shifted(i * stride + at).load() for i, at in places]
-        for (i, at), total in zip(places, f.fold(depth, first, step), strict=True):
+            sums = [start.shifted(i * stride + at).load() for i, at in places]
+        for (i, at), total in zip(places, terms(add, sums), strict=True):
             corner.shifted(i * out.strides[0] + at).store(total)
 
 

@@ -223,6 +223,10 @@ class Function:
         return VECTOR([FLOAT(float(number))] * LANES)
 
 
+def padded(count: int, unit: int = LANES) -> int:
+    return -(-count // unit) * unit
+
+
 def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
     """Float32, starting on a cache line."""
     size = math.prod(shape)

@@ -10,8 +10,8 @@ from functools import reduce
 import numpy as np
 
 from runtime.backends.cpu.kernels import each, gelu, product
-from runtime.backends.cpu.language import LANES, Function, Int, View
-from runtime.backends.cpu.program import Arrays, Program, lift, padded, project
+from runtime.backends.cpu.language import LANES, Function, Int, View, padded
+from runtime.backends.cpu.program import Arrays, Program, lift, project
 from runtime.bundle.manifest import OperatorSpec
 from runtime.operator.weights import OperatorWeights
 

@@ -10,17 +10,13 @@ from llvmlite import ir
 
 from runtime.backends.cpu.jobs import JOB
 from runtime.backends.cpu.kernels import dot, gelu_in_place, product
-from runtime.backends.cpu.language import LANES, Function, Int, View
+from runtime.backends.cpu.language import Function, Int, View, padded
 from runtime.bundle.manifest import OperatorSpec
 from runtime.operator.weights import OperatorWeights, Pointwise
 
 Shapes = dict[str, tuple[int, ...]]
 Arrays = dict[str, View]
 _PIXELS = 24  # that go through the wide hidden layer at a time, within the first-level cache
-
-
-def padded(count: int, unit: int = LANES) -> int:
-    return -(-count // unit) * unit
 
 
 class Program(ABC):
