@@ -13,7 +13,7 @@ from runtime.bundle.manifest import TaskSpec
 from runtime.operator.grid import GridMaps, nonzero
 from runtime.operator.parts import TaskParts
 
-_CHANNEL_ROUNDING = 2e-5  # RMS, of channels whose own RMS is about 1
+_CHANNEL_SHARE = 0.1  # of the budget, if the operator passed on a change of its inputs at full size
 
 
 class WithOperator:
@@ -21,6 +21,7 @@ class WithOperator:
         parts, first = TaskParts.of(bundle, task), task.input_size - task.basis_size
         assert parts.maps and parts.weights
         maps, pixels, sizes = parts.maps, math.prod(parts.maps.shape), coefficient_sizes(parts)
+        budget = basis_rounding(bundle, task)
         prepared, nearest = operator.prepare(parts.weights, maps.gain.item()), maps.nearest.astype(np.int32).ravel()
         if maps.shape != task.grid or not 0 <= nearest.min() <= nearest.max() < first:
             raise ValueError("the operator's first channel is not of the task's readings")
@@ -30,7 +31,7 @@ class WithOperator:
         if maps.basis is not None:
             fields = np.zeros((task.basis_size, *middle.shape), np.float32)
             fields[..., :pixels] = maps.basis.reshape(task.basis_size, len(middle), pixels)
-            allowed = _CHANNEL_ROUNDING * (bundle.manifest.trained_in > 1) / sizes
+            allowed = _CHANNEL_SHARE * budget / max(abs(maps.gain.item()), 100 * budget, 1e-30) / sizes
             channels = host.expansion(
                 np.zeros(middle.size, np.float32).reshape(-1, maps.shape[1]), fields, first, allowed
             )
@@ -47,7 +48,7 @@ class WithOperator:
         if count != task.output_size:
             raise ValueError("the operator's grid does not lead to the task's points")
         mean = parts.basis.mean.reshape(bundle.manifest.shape)
-        basis = host.expansion(mean, parts.basis.fields, first, basis_rounding(bundle, task) / sizes)
+        basis = host.expansion(mean, parts.basis.fields, first, budget / sizes)
         stages.append(basis.stage(plus=corrections[-1]))
         self._weights += basis.arrays
         self._lock, self._size = operator.lock, task.input_size
