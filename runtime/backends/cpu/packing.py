@@ -43,12 +43,17 @@ def pack(mean: np.ndarray, fields: np.ndarray, allowed: np.ndarray, width: int) 
     starts, exact = _starts(len(mean), width), fields.nbytes <= _EXACT_BYTES or not allowed.all()
     largest = np.maximum(np.maximum(fields.max(axis=1), -fields.min(axis=1)).astype(np.float64), 1e-30)
     # However small its coefficient was in training, a field keeps eight bits.
-    units = np.ones(len(fields)) if exact else allowed.clip(largest / 2**26, largest / 2**9)
-    places = np.minimum(starts[..., None] + np.arange(LANES, dtype=np.int32), len(mean) - 1).reshape(-1, BLOCK)
+    units = np.ones(len(fields)) if exact else allowed.clip(largest / 2**24, largest / 2**9)
+    runs, units = np.minimum(starts // LANES, (len(mean) - 1) // LANES), units.astype(np.float32)
+    by_runs = [
+        np.pad(a, [(0, 0), (0, gap)], "edge") if (gap := -len(mean) % LANES) else a for a in (mean[None], fields)
+    ]
+    means, fields = (array.reshape(len(array), -(-len(mean) // LANES), LANES) for array in by_runs)
 
     def batch(first: int, shared: bool) -> list[np.ndarray]:
-        values = fields.take(places[first : first + _BATCH], axis=1).swapaxes(0, 1)
-        return _packed(np.divide(values, units[:, None], order="C"), units, shared, exact)
+        some = runs[first : first + _BATCH]
+        values = fields.take(some, axis=1).reshape(len(fields), len(some), BLOCK).swapaxes(0, 1)
+        return _packed(np.divide(values, units[:, None], order="C", dtype=np.float32), units, shared, exact)
 
     middle = max(0, (len(starts) - _BATCH) // 2)
     shared = exact or min((False, True), key=lambda shared: sum(part.nbytes for part in batch(middle, shared)))
@@ -56,7 +61,7 @@ def pack(mean: np.ndarray, fields: np.ndarray, allowed: np.ndarray, width: int) 
     sizes = np.concatenate(parts[0])
     headers = np.column_stack([starts, sizes.cumsum(axis=0) - sizes, sizes[:, 1:]])
     headers = np.column_stack([headers, -headers.sum(axis=1)]).astype(np.int32)
-    return Packing(*map(_aligned, ([headers], [mean.astype(np.float32).take(places)], *parts[1:])))
+    return Packing(*map(_aligned, ([headers], [means[0, runs].astype(np.float32).reshape(-1, BLOCK)], *parts[1:])))
 
 
 def _starts(points: int, width: int) -> np.ndarray:
@@ -71,13 +76,13 @@ def _packed(values: np.ndarray, units: np.ndarray, shared: bool, exact: bool) ->
     blocks, count, _ = values.shape
     turns, kinds, steps = np.eye(count)[None], np.zeros((1, count), int), np.ones((1, count))
     if not exact:
-        products = values @ values.swapaxes(1, 2)
+        products = (wide := values.astype(np.float64)) @ wide.swapaxes(1, 2)
         turns = np.linalg.eigh(products.sum(axis=0, keepdims=True) if shared else products)[1].swapaxes(1, 2)
-        values = turns @ values
+        values = turns.astype(np.float32, order="C") @ values
         largest = np.abs(values).max(axis=(0, 2) if shared else 2, initial=1e-30).reshape(-1, count)
         kinds = _kinds(largest)
         steps = largest / _LEVELS[kinds]
-        values /= steps[..., None]
+        values /= steps.astype(np.float32)[..., None]
         steps *= _WORD_STEPS[kinds]
     rows = [values[np.broadcast_to(kinds == number, (blocks, count))] for number in range(len(BITS))]
     sizes = np.zeros((blocks, 1 + len(BITS)), int)
@@ -98,10 +103,9 @@ def _words(rows: np.ndarray, bits: int) -> np.ndarray:
     """
     runs, words = rows.reshape(-1, 32 // bits, LANES), np.zeros((rows.size * bits // (32 * LANES), LANES), np.int32)
     for run in reversed(range(32 // bits)):
-        below = words.view(np.uint32) >> bits
-        words = np.rint(runs[:, run] - below * 2.0 ** (bits - 32)).astype(np.int32) << (32 - bits) | below.view(
-            np.int32
-        )
+        below = (words.view(np.uint32) >> bits).view(np.int32)
+        wanted = runs[:, run] - below.astype(np.float32) * np.float32(2.0 ** (bits - 32))
+        words = np.rint(wanted).astype(np.int32) << (32 - bits) | below
     return words.reshape(len(rows), BLOCK * bits // 32)
 
 
