@@ -37,9 +37,17 @@ def other_calls(model: Model, task: str) -> dict[str, Callable[[], object]]:
     arrays, good = model.bundle.arrays_of(spec), typical_readings(model, task)
     spread, each = ReadingsModel.from_arrays(arrays).spread, np.eye(len(good))
 
+    forget = model._tasks[task].screen.consistency.subsets.forget
+
     def cycling(rows: Any, *parts: str) -> Callable[[], object]:
         turns = itertools.cycle(rows)
-        return lambda: [getattr(result, part) for result in [model.reconstruct(task, next(turns))] for part in parts]
+
+        def call() -> object:
+            forget()  # so that the trouble is always new
+            result = model.reconstruct(task, next(turns))
+            return [getattr(result, part) for part in parts]
+
+        return call
 
     calls = {
         "missing": cycling(np.where(each, np.nan, good), "field"),

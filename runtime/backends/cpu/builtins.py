@@ -103,10 +103,16 @@ class Builtin(Function):
         self.require(_equal(given.integer(2 * _AXES), 1))
         self.require(_equal(given.address(_SHAPE).word(0), count))
         self.require(b.or_(is_double, _is(given, _DTYPE, "f4")))
-        self.require(b.icmp_signed("==", given.address(_STRIDES).word(0).value, b.select(is_double, INT(8), INT(4))))
-        b.store(b.select(is_double, self.data(given).pointer, copy.pointer), result)
-        with b.if_then(b.and_(b.not_(is_double), is_above(count, 0))), self.loop(count) as i:
-            copy.set_word(i, b.fpext(b.load(self.data(given).shifted(i).pointer, typ=FLOAT), DOUBLE))
+        first, stride = Int(self, b.ptrtoint(self.data(given).pointer, INT)), given.address(_STRIDES).word(0)
+        in_place = b.and_(is_double, _equal(stride, 8))
+        b.store(b.select(in_place, self.data(given).pointer, copy.pointer), result)
+        with b.if_then(b.and_(b.not_(in_place), is_above(count, 0))), self.loop(count) as i:
+            place = b.inttoptr((first + i * stride).value, POINTER)
+            with b.if_else(is_double) as (wide, narrow):
+                with wide:
+                    copy.set_word(i, b.load(place, typ=DOUBLE, align=1))
+                with narrow:
+                    copy.set_word(i, b.fpext(b.load(place, typ=FLOAT, align=1), DOUBLE))
 
 
 def stock_of(shape: tuple[int, ...], dtype: type) -> list[Any]:

@@ -78,9 +78,9 @@ def test_a_smooth_basis_packs_small_and_keeps_the_budget_everywhere(shape, budge
 
 def test_an_attempt_takes_plain_vectors_and_declines_all_else():
     attempt, values = HOSTS[1].attempt(lambda x: (x.sum() < 10, 2 * x), [(3,)]), np.array([1.0, 2.0, 3.5])
-    for plain in (values, np.float32(values), values.tolist()):
+    for plain in (values, np.float32(values), values.tolist(), values.repeat(2)[::2], np.float32([3.5, 2, 1])[::-1]):
         assert attempt(plain).tolist() == [2, 4, 7]
-    others = [values * 2, values[:2], values[None], values[::-1], values.astype(">f8"), values.astype(int), None]
+    others = [values * 2, values[:2], values[None], values.astype(">f8"), values.astype(int), None]
     others += [[1.0, 2.0], [1.0, None, 2.0], tuple(values), np.ma.array(values), np.array(1.0), "abc"]
     attempt(values * 2)
     counts = [sys.getrefcount(item) for item in (values, values.dtype)]
