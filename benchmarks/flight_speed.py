@@ -61,9 +61,9 @@ def gappy_pod(task, modes=10):
 def race(ours, peer):
     figures = []
     for rate, seconds in ((None, 1), (10, 10)):
-        us = timings_us({"ours": ours, "peer": peer}, seconds, 5, rate)
-        (wall, cpu), (peer_wall, peer_cpu) = (np.median(each, axis=0) for each in us.values())
-        figures += [wall, peer_wall, peer_wall / wall, peer_cpu / cpu]
+        us = timings_us({"ours": ours, "peer": peer, "nothing": lambda: None}, seconds, 5, rate)
+        (wall, cpu), (peer_wall, peer_cpu), (_, idle) = (np.median(each, axis=0) for each in us.values())
+        figures += [wall, peer_wall, peer_wall / wall, (peer_cpu - idle) / (cpu - idle)]  # less the timer and the sleep
     return *figures, np.quantile(us["ours"][:, 0], 0.99) / wall
 
 
