@@ -42,8 +42,8 @@ class SnapshotSigma:
     def _of_lost_sensors(self, result: Result) -> np.ndarray:
         """The variance that they would have removed."""
         verdict, parts = result.verdict, self._parts
-        assert verdict.subset
-        count, moves, covariance = len(parts.readings.mean), verdict.coefficient_errors, verdict.subset.lost_covariance
+        count, moves, covariance = len(parts.readings.mean), verdict.coefficient_errors, verdict.lost_covariance
+        assert covariance is not None
         if moves is None:
             strengths, directions = np.linalg.eigh(covariance)
             lost = parts.prior.jacobian(result.numbers[:count])[sorted(verdict.reasons)]

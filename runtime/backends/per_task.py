@@ -14,6 +14,7 @@ from runtime.errors import BackendError
 from runtime.operator.parts import TaskParts
 
 ROUNDING_OF_ERROR, _OF_TOLERANCE = 1 / 100, 1 / 10  # the most RMS error that rounding a basis may add
+_SAMPLES = 100
 
 
 class Runner(Protocol):
@@ -77,10 +78,12 @@ def basis_rounding(bundle: Bundle, spec: TaskSpec) -> float:
 
 
 def coefficient_sizes(parts: TaskParts) -> np.ndarray:
-    """(basis_size,) the RMS of each coefficient over readings like those in training."""
+    """(basis_size,) the RMS of each coefficient over readings like those in training, or half its largest."""
     prior = parts.prior
     if len(prior.centres):
-        squares = np.mean([prior.coefficients(z) ** 2 for z in prior.centres[:: -(-len(prior.centres) // 32)]], axis=0)
+        some = np.linspace(0, len(prior.centres) - 1, min(len(prior.centres), _SAMPLES)).astype(int)
+        each = np.array([prior.coefficients(z) ** 2 for z in prior.centres[some]])
+        squares = np.maximum(each.mean(axis=0), each.max(axis=0) / 4)
     else:
         squares = (parts.readings.covariance @ prior.linear * prior.linear).sum(axis=0)
     return np.sqrt(np.maximum(squares, 1e-60))

@@ -60,7 +60,8 @@ class Screen:
         if not estimate(numbers, readings, fit.values) and not verdict.note:
             verdict.status = Status.UNFAMILIAR
             verdict.note = _OUTSIDE + self._isolation.noise_hint
-        verdict.subset, verdict.coefficient_errors = fit.subset, guard.errors if guard else None
+        verdict.lost_covariance = fit.subset.lost_covariance
+        verdict.coefficient_errors = guard.errors if guard else None
         return numbers, verdict
 
     def _blame(self, z: np.ndarray, fit: Fit, verdict: Verdict) -> Fit:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sensors.screening.subsets import Subset
 from sensors.status import Reason, Status
 
 
@@ -16,7 +15,7 @@ class Verdict:
     reasons: dict[int, str] = field(default_factory=dict)  # for each rejected sensor
     note: str = ""  # about the call as a whole
     doubts: dict[int, float] = field(default_factory=dict)  # scaled residuals that may be real local events
-    subset: Subset | None = None  # it knows the error of what stands in for the rejected readings
+    lost_covariance: np.ndarray | None = None  # of the error in what stands in for the rejected readings
     coefficient_errors: np.ndarray | None = None  # a square root of their covariance, where a curved prior was refitted
 
     @property
