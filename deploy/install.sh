@@ -4,7 +4,7 @@
 #   sudo deploy/install.sh [--jetpack 6|7] [--prefix /opt/mtl-fno] [--forecast | --onnxruntime-gpu WHEEL] [--no-service]
 #
 # --jetpack          Default: what /etc/nv_tegra_release says.
-# --forecast         Add ONNX Runtime, which a bundle with a forecaster needs. A wheelhouse must be made with it too.
+# --forecast         Add ONNX Runtime, for a forecaster in an older bundle. A wheelhouse must be made with it too.
 # --onnxruntime-gpu  Install this wheel in its place, for the ort-cuda backend.
 # --no-service       Make only the Python environment: no user, unit or command in /usr/local/bin.
 #

@@ -4,7 +4,7 @@
 #   deploy/wheelhouse.sh 6|7 FOLDER [--arch aarch64|x86_64] [--forecast] [--resolve-only]
 #
 # Copy FOLDER to the board and run FOLDER/deploy/install.sh there.
-# --forecast adds ONNX Runtime, which only a bundle with a forecaster needs.
+# --forecast adds ONNX Runtime, which only a forecaster in an older bundle needs.
 # --resolve-only writes only FOLDER/requirements.txt, which shows that every dependency has a wheel.
 # shellcheck source=deploy/common.sh
 source "$(dirname "$0")/common.sh"

@@ -10,6 +10,7 @@ from sensors.estimation.readings_model import Conditional
 from sensors.routines import Compiler, Formula, Routine, interpreted, picked
 
 _LEAST_ROOM, _MOST_COMPILED = 6, 32  # lost sensors. One routine serves a search for faults, and BLAS a great many
+_MOST_VALUES = 2**13  # a compiled routine keeps a dozen arrays of this size on the stack
 _LEAST_SHARE = 1e-6
 _CACHE_VALUES = 2**21
 
@@ -70,7 +71,8 @@ class Subsets:
     def routine(self, formula: Formula, room: int, shapes: Callable[[], list[tuple[int, ...]]]) -> Routine:
         """For subsets with this much room."""
         if (routine := self._routines.get((formula, room))) is None:
-            routine = (self._compile if room <= _MOST_COMPILED else interpreted)(formula, shapes())
+            is_small = room <= _MOST_COMPILED and room * self._count <= _MOST_VALUES
+            routine = (self._compile if is_small else interpreted)(formula, shapes())
             self._routines[formula, room] = routine
         return routine
 

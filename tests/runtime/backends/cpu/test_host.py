@@ -1,7 +1,9 @@
 """The compiled work around a backend against plain numpy, on sizes that nobody tuned for."""
 
 import sys
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -74,6 +76,19 @@ def test_a_smooth_basis_packs_small_and_keeps_the_budget_everywhere(shape, budge
     assert sum(array.nbytes for array in packed.arrays) < 0.4 * fields.nbytes
     # The field whose coefficient never moved in training is still there.
     assert np.nanmax(abs((packed.expand(np.eye(20)[-1]) - mean).ravel() - fields[-1])) < 0.02
+
+
+@pytest.mark.parametrize(("count", "lost"), [(256, 32), (1000, 8), (1000, 32), (100, 60)])
+def test_losing_many_sensors_fits_a_small_stack(count, lost):
+    modes = np.random.default_rng(0).standard_normal((5, count))
+    covariance, old = modes.T @ modes + np.eye(count), threading.stack_size(2**21)
+    subsets = Subsets(covariance, HOSTS[1].compile)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            quick = subsets.conditional(pool.submit(subsets.without, tuple(range(lost))).result())
+    finally:
+        threading.stack_size(old)
+    np.testing.assert_allclose(quick.fill, Conditional.of(covariance, np.arange(count) >= lost).fill, atol=1e-10)
 
 
 def test_an_attempt_takes_plain_vectors_and_declines_all_else():
