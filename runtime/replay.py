@@ -130,7 +130,7 @@ class Replay:
         if self.has_sigma:
             sigmas = [one.sigma.ravel() if one.status is Status.FAILED else one.shared_sigma for one in results]
             distinct = sigmas[:1] if all(sigma is sigmas[0] for sigma in sigmas) else sigmas
-            batch["sigma"] = np.broadcast_to(np.reshape(distinct, (-1, *self.shape)), (len(rows), *self.shape))
+            batch["sigma"] = np.broadcast_to(np.array(distinct).reshape(-1, *self.shape), (len(rows), *self.shape))
         if chunk.time is not None:
             batch["time"] = chunk.time[rows]
         if "input_names" in self.names:

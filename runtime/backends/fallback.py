@@ -62,6 +62,9 @@ def forecaster_sessions(bundle: Bundle, specs: Sequence[ForecasterSpec], threads
     except BackendError as error:
         if not bundle.manifest.tasks:
             raise
-        log.warning("%s", why := f"This model can reconstruct, but not forecast: {error}. On cpu, exporting it again also serves.")
+        log.warning(
+            "%s",
+            why := f"This model can reconstruct, but not forecast: {error}. On cpu, exporting it again also serves.",
+        )
         return {spec.key: _Absent(why) for spec in specs}
     return {s.key: Session(graph_of(bundle, s, "cpu"), threads or available_cores()) for s in specs}

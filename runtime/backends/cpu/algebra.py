@@ -1,13 +1,16 @@
-"""The operations of a tape on C-ordered float64 matrices."""
+"""The larger operations of a tape: on C-ordered float64 matrices, and the exponential."""
 
+import math
 from typing import Any
 
 from llvmlite import ir
 
 from runtime.backends.cpu.builtins import is_above
-from runtime.backends.cpu.language import DOUBLE, INT, Int, View
+from runtime.backends.cpu.language import DOUBLE, INT, Function, Int, View
 
 _LANES = 8
+_LOG_2 = 0.6931471803691238, 1.9082149292705877e-10  # in two parts, of which the first has exact multiples
+_TERMS = 14
 
 
 def product(sums: list[Any], out: View, rows: View, vector: View, height: Int, width: Int) -> None:
@@ -71,3 +74,29 @@ def _add(out: View, factor: Any, row: View, width: Int) -> None:
             b.store(total, out.shifted(j * 2).pointer, align=8)
         with b.if_then(whole.below(width)), f.loop(width - whole) as j:
             out.set_word(whole + j, b.fadd(out.double(whole + j), b.fmul(factor, row.double(whole + j))))
+
+
+def exponentials(f: Function, x: Any) -> Any:
+    """Of a vector, to the last bit or two. The C library takes one number at a time."""
+    b, kind, count = f.ir, x.type, x.type.count
+    words = ir.VectorType(INT, count)
+
+    def every(number: float) -> Any:
+        return kind([float(number)] * count)
+
+    def fma(*terms: Any) -> Any:
+        return f.external(f"llvm.fmuladd.v{count}f64", kind, *terms)
+
+    for sign, bound in (("<", every(-750)), (">", every(750))):  # NaN passes
+        x = b.select(b.fcmp_ordered(sign, x, bound), bound, x)
+    power = f.external(f"llvm.rint.v{count}f64", kind, b.fmul(x, every(1 / math.log(2))))
+    for part in _LOG_2:
+        x = fma(power, every(-part), x)
+    total = every(1 / math.factorial(_TERMS - 1))
+    for term in reversed(range(_TERMS - 1)):
+        total = fma(total, x, every(1 / math.factorial(term)))
+    half = f.external(f"llvm.rint.v{count}f64", kind, b.fmul(power, every(0.5)))
+    for part in (half, b.fsub(power, half)):  # 2 to the whole power may be out of range
+        exponent = b.bitcast(b.fadd(part, every(2**52 + 1023)), words)
+        total = b.fmul(total, b.bitcast(b.shl(exponent, words([52] * count)), kind))
+    return total

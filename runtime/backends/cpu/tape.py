@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from runtime.backends.cpu.algebra import product, solve, weigh
+from runtime.backends.cpu.algebra import exponentials, product, solve, weigh
 from runtime.backends.cpu.builtins import Builtin, is_above, stock_of
 from runtime.backends.cpu.language import DOUBLE, INT, POINTER, Function, Int, View
 from runtime.backends.tracing import Shape, record
@@ -45,7 +45,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "less_equal": lambda f, a, b, c: f.ir.uitofp(f.ir.fcmp_ordered("<=", a, b), a.type),
     "equal": lambda f, a, b, c: f.ir.uitofp(f.ir.fcmp_ordered("==", a, b), a.type),
     "where": lambda f, a, b, c: f.ir.select(f.ir.fcmp_unordered("!=", a, a.type(None)), b, c),
-    "exp": lambda f, a, b, c: _intrinsic(f, "exp", a),
+    "exp": lambda f, a, b, c: _intrinsic(f, "exp", a) if a.type is DOUBLE else exponentials(f, a),
     "sqrt": lambda f, a, b, c: _intrinsic(f, "sqrt", a),
 }
 _OPERATIONS = (*_ELEMENTWISE, "take", "max", "product", "weigh", "solve")

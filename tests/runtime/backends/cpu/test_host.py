@@ -42,6 +42,13 @@ def test_a_recorded_formula_gives_what_numpy_does(rows, columns, odd):
     np.testing.assert_allclose(*outs, atol=1e-12)
 
 
+def test_a_recorded_exponential_is_numpys_over_its_whole_range():
+    x = np.r_[np.linspace(-760, 720, 9001), np.linspace(-2, 2, 1001), np.inf, -np.inf, np.nan, -1e300, 0]
+    HOSTS[1].compile(lambda x: (1.0, np.exp(x)), [x.shape])(out := np.empty(len(x)), x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(out, np.exp(x), rtol=5e-16, atol=1e-323)
+
+
 def test_a_formula_that_branches_is_refused():
     with pytest.raises(TypeError, match="cannot branch"):
         HOSTS[1].compile(lambda x: (True, x if x.max() > 0 else -x), [(3,)])
