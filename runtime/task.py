@@ -50,7 +50,7 @@ class Task:
         self.events = LocalEvents(scene, self.arrays.get("places"), inside, self.parts.readings.spread)
         runner = executor.runner(spec) if isinstance(executor, PerTaskBackend) else None
         runner = runner if executor else PriorAlone(bundle, spec, host)
-        self._is_finite, self._safe_feature = host.finite(spec.output_size), _SAFE_FEATURE / spec.spread
+        self._is_finite = host.finite(spec.output_size)
         expansion = runner.expansion if isinstance(runner, PriorAlone) else None
         points = {
             name: np.flatnonzero(bundle.arrays[MEMBERS][i] & inside) for i, name in enumerate(bundle.manifest.regions)
@@ -97,7 +97,9 @@ class Task:
         if source.expansion:  # then only a field that could overflow is computed now
             return [
                 source.result(numbers, verdict)
-                if not verdict or verdict.status < Status.UNFAMILIAR or abs(numbers[:size]).max() < self._safe_feature
+                if not verdict
+                or verdict.status < Status.UNFAMILIAR
+                or abs(numbers[:size]).max() * self.spec.spread < _SAFE_FEATURE
                 else source.finished(numbers, verdict, None)
                 for numbers, verdict in calls
             ]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import runtime
+from runtime.bundle.contents import Bundle, read_bundle
 
 FORKS = """
 import multiprocessing, os, sys, threading, numpy, runtime
@@ -76,6 +77,13 @@ def test_close_frees_the_bundle_at_once_and_results_stay_whole(files, readings, 
     for result, copy in zip(unread, expected, strict=True):
         np.testing.assert_array_equal([result.field, result.sigma], [copy.field, copy.sigma])
         assert (result.reasons, result.peak) == (copy.reasons, copy.peak)
+
+
+def test_a_task_with_no_spread_loads(files, readings):
+    bundle = read_bundle(files / "prior-1.bundle")
+    tasks = tuple(task.model_copy(update={"spread": 0.0}) for task in bundle.manifest.tasks)
+    model = runtime.Model(Bundle(bundle.manifest.model_copy(update={"tasks": tasks}), bundle.arrays), "cpu")
+    assert model.reconstruct("heat", readings["heat"]).status is runtime.Status.OK
 
 
 @pytest.mark.parametrize("name", ["operator", "prior"])
