@@ -63,7 +63,7 @@ class LocalEvents:
         field += (seen - field[at]).mean()
         kernel = np.exp(-self._distances(at) / np.float32(reaches[-1]))
         field += np.linalg.solve(kernel[:, at] + 0.01 * np.eye(len(at)), seen - field[at]).astype(np.float32) @ kernel
-        return Event(point, tuple(self._scene.positions(point).tolist()), float(field[point])), field.astype(np.float32)
+        return Event(point, self._scene.position(point), float(field[point])), field.astype(np.float32)
 
     def _bump(self, sensor: int) -> np.ndarray:
         if self._sensors is None:

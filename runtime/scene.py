@@ -19,7 +19,7 @@ class Scene:
         """A copy that does not keep the bundle in memory."""
         return replace(self, geometry={key: array.copy() for key, array in self.geometry.items()})
 
-    def positions(self, points: np.ndarray | int) -> np.ndarray:
+    def positions(self, points: np.ndarray) -> np.ndarray:
         """(..., 2 or 3), x first. Where a grid has no coordinates, they count its columns and rows."""
         if "points" in self.geometry:
             return self.geometry["points"][points].astype(np.float64)

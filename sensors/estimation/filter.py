@@ -45,7 +45,9 @@ class Filter(Tracker):
         setting = Setting(
             last if same else rounded_pace(frame.pace), present.tobytes(), used.tobytes(), known.tobytes()
         )
-        wobble, is_notable = self._wobble(track.numbers, frame.pace, frame.inputs, known)
+        wobble, is_notable = None, False
+        if not _is_near(frame.pace, 1.0):
+            wobble, is_notable = self._wobble(track.numbers, frame.pace, frame.inputs, known)
         gains = self.covariances.following(track.gains, setting, wobble if is_notable else None)
         arguments = np.where(present, frame.readings, np.nan), np.where(known, frame.inputs, np.nan), timing(frame.pace)
         numbers = track.numbers
@@ -68,7 +70,8 @@ class Filter(Tracker):
     def routine(self, last: Any, readings: Any, inputs: Any, paces: Any, gains: Any) -> tuple[Any, Any]:
         """A frame on settled gains, and whether that is all that it needs. `paces` are its own and theirs."""
         pace = paces[0]
-        is_plain = _is_near(pace, paces[1]) & (pace < 1.5) & ~self._wobble(last, pace, inputs, self.all_inputs)[1]
+        is_steady = _is_near(pace, 1.0) | ~self._wobble(last, pace, inputs, self.all_inputs)[1]
+        is_plain = _is_near(pace, paces[1]) & (pace < 1.5) & is_steady
         fits, numbers = self._step(last, readings, inputs, timing(pace, 1), gains)
         return is_plain & fits, numbers
 
@@ -81,7 +84,7 @@ class Filter(Tracker):
             return np.zeros(0), np.False_
         change = np.where(known, self.scaled_inputs(inputs)[0] - last[self.parts["u"]], 0.0)
         wobble = abs(change) * np.maximum(1 - 1 / np.maximum(pace, 1.0), 0.5 * (1 - pace))
-        return wobble, ~_is_near(pace, 1.0) & (wobble.max() > _NOTABLE_WOBBLE * np.less(pace, 1.0))
+        return wobble, wobble.max() > _NOTABLE_WOBBLE * np.less(pace, 1.0)
 
     def predicted(self, state: Any, inputs: Any, share: Any, change: Any) -> tuple[Any, Any]:
         """(x, u) after `share` of a step, and which inputs were known."""

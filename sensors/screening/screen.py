@@ -17,6 +17,7 @@ from sensors.routines import Compiler, Routine, interpreted
 from sensors.screening.consistency import FIGURES, PREDICTED, Consistency, Fit
 from sensors.screening.isolation import Isolation
 from sensors.screening.manifold import Guard, Manifold
+from sensors.screening.subsets import unpacked
 from sensors.screening.verdict import Verdict
 from sensors.status import EITHER, Reason, Status
 
@@ -65,7 +66,7 @@ class Screen:
         return numbers, verdict
 
     def _blame(self, z: np.ndarray, fit: Fit, verdict: Verdict) -> Fit:
-        if self._manifold and self._manifold.is_past_the_edge(z, fit.subset.packed[: len(z)] > 0):
+        if self._manifold and self._manifold.is_past_the_edge(z, unpacked(fit.subset.packed, len(z))[0] > 0):
             verdict.status, verdict.note = Status.UNFAMILIAR, _OUTSIDE + self._isolation.noise_hint
             return fit
         fit, faulty, verdict.note, rivals = self._isolation(z, fit)

@@ -9,13 +9,13 @@ from llvmlite import ir
 from runtime.backends.cpu.cno_jobs import Activation, convolve
 from runtime.backends.cpu.code import compiled
 from runtime.backends.cpu.host import CompiledHost
-from runtime.backends.cpu.jobs import JOB, Stage
+from runtime.backends.cpu.jobs import JOB, Stage, threads_for
 from runtime.backends.cpu.language import LANES, Function, View, aligned_zeros, padded
 from runtime.bundle.manifest import ForecasterSpec
 from runtime.forking import new_lock
+from runtime.operator.resampling import SLOPE
 
 FORCING = "forcing"  # among a forecaster's exported arrays. Without it, ONNX Runtime runs the graph, which holds it
-_POINTS_A_THREAD = 512
 
 
 class CpuForecaster:
@@ -32,7 +32,7 @@ class CpuForecaster:
         self._weights.append(self._input[:, self._fields :])
         last = self._convolve("network.2", self._level("network.1", self._convolve("network.0", self._input)))
         self._output = last[1:-1, :, 1 : spec.grid + 1].swapaxes(0, 1)
-        engine = compiled(repr([[a.shape for a in step[2]] for step in self._steps]), self._module)
+        engine = compiled(repr([SLOPE, *([a.shape for a in step[2]] for step in self._steps)]), self._module)
         stages = [
             Stage(
                 engine.get_function_address(f"step{i}"), np.array([a.ctypes.data for a in own]), 0, count, (engine, own)
@@ -40,7 +40,7 @@ class CpuForecaster:
             for i, (_, count, own) in enumerate(self._steps)
         ]
         scratch = max(job.scratch_floats for job, *_ in self._steps if isinstance(job, Activation))
-        self._run = host.routine(stages, (1,), max(1, min(threads, spec.grid**2 // _POINTS_A_THREAD)), scratch)
+        self._run = host.routine(stages, (1,), threads_for(spec.grid**2, threads), scratch)
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         with self._lock:

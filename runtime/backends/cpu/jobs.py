@@ -16,6 +16,7 @@ from runtime.backends.cpu.language import INT, POINTER, Function, Int, View, ali
 
 JOB = "pppii"  # job(table, scratch, call, argument, number); `call` holds the addresses of the vector and the result
 _SPINS, _SLEEP_US = 200_000, 20
+_PIXELS_A_THREAD = 512  # with less to do, waking a thread costs more than it saves
 _C_INT = ir.IntType(32)
 _STOCK, _HELPERS, _IS_LONG, _SCRATCH, _SCRATCH_FLOATS, _STAGES, _HEADER = range(7)  # the words of a plan
 _STAGE_WORDS = 4
@@ -29,6 +30,11 @@ class Stage(NamedTuple):
     argument: int
     count: int  # type: ignore[assignment]
     keep: object  # all that its code and its table need
+
+
+def threads_for(pixels: int, most: int) -> int:
+    """For a network on this many."""
+    return max(1, min(most, pixels // _PIXELS_A_THREAD))
 
 
 def plan_of(

@@ -70,7 +70,7 @@ def _tiled(out: View, plus: View | None, terms: Callable[[Any, list[Any]], list[
 
 def _tile(height: int, width: int) -> tuple[int, int]:
     """The rows and the vectors of the sums that stay in registers. Too few of them wait for each other."""
-    most = vector_registers() * 3 // 4 if vector_registers() < 16 else 12
+    most = min(vector_registers() * 3 // 4, 12)
 
     def time(tile: tuple[int, int]) -> float:
         rows, vectors = tile

@@ -5,11 +5,9 @@
 - layer: for a block of nodes, the pointwise weight, the way back, GELU, and the next transform or the projection.
 """
 
-from functools import reduce
-
 import numpy as np
 
-from runtime.backends.cpu.kernels import each, gelu, product
+from runtime.backends.cpu.kernels import each, gelu_in_place, product
 from runtime.backends.cpu.language import LANES, Function, Int, View, padded
 from runtime.backends.cpu.program import Arrays, Program, lift, project
 from runtime.bundle.manifest import OperatorSpec
@@ -59,7 +57,7 @@ class MeshProgram(Program):
         each([total], [], lambda: [f.splat(0)])
         with f.loop(self.row_jobs) as block:
             part = a["parts"][block][job * _MODES].dense(*total.shape)
-            each([total], [total, part], lambda *terms: [reduce(f.ir.fadd, terms)])
+            each([total], [total, part], lambda so_far, more: [f.ir.fadd(so_far, more)])
         with f.loop(_MODES) as i:
             mode = job * _MODES + i
             product(a["mixed"][mode], a["spectrum"].part(i, 1), a["spectral"][layer][mode])
@@ -68,7 +66,7 @@ class MeshProgram(Program):
         rows, mixed = a["activations"].part(job * _NODES, _NODES), a["mixed"].transposed(1, 0, 2)[0]
         product(a["spatial"], rows, a["kernels"][layer], a["biases"][layer])
         product(rows, self._shapes(a, job).transposed(1, 0), mixed.part(0, self._modes), a["spatial"])
-        each([rows], [rows], lambda x: [gelu(f, x)])
+        gelu_in_place(rows)
         with f.ir.if_else(layer.below(self.spec.layers - 1)) as (more, last):
             with more:
                 self._transform(f, a, job)

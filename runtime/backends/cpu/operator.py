@@ -7,14 +7,12 @@ import numpy as np
 
 from runtime.backends.cpu.code import compiled
 from runtime.backends.cpu.grid_program import GridProgram
-from runtime.backends.cpu.jobs import Stage
+from runtime.backends.cpu.jobs import Stage, threads_for
 from runtime.backends.cpu.language import LANES, aligned_zeros
 from runtime.backends.cpu.mesh_program import MeshProgram
 from runtime.bundle.manifest import OperatorSpec
 from runtime.forking import new_lock
 from runtime.operator.weights import OperatorWeights
-
-_PIXELS_A_THREAD = 512  # with less to do, waking a thread costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class CpuOperator:
         # What reads the output takes whole vectors.
         self._memory = {name: aligned_zeros((math.prod(shape) + LANES,)) for name, shape in program.working.items()}
         self.output, self.lock, self.scratch_floats = self._memory["output"], new_lock(), program.scratch_floats
-        self.threads = max(1, min(threads, program.row_jobs, math.prod(grid) // _PIXELS_A_THREAD))
+        self.threads = threads_for(math.prod(grid), min(threads, program.row_jobs))
 
     def prepare(self, weights: OperatorWeights, gain: float) -> Prepared:
         """Every array is fitted to the shape that the program was written for, or raises ValueError."""
